@@ -55,6 +55,7 @@ fn main() {
     let reporter = Reporter::new();
     let args = Args::parse();
     restore_fault_signals();
+    do_without_gpu_transport();
     if let Err(error) = if args.describe { describe() } else { go_through_phases(&args, &reporter) } {
         reporter.refuse(format!("{error:#}"));
     }
@@ -72,6 +73,17 @@ fn restore_fault_signals() {
                 let _ = sigaction(fault, &before);
             }
         }
+    }
+}
+
+/// Cray MPICH aborts in `MPI_Init` if it is told to support GPUs and its GPU transport library is not loaded. This
+/// program has no buffer on a GPU.
+fn do_without_gpu_transport() {
+    const SETTING: &str = "MPICH_GPU_SUPPORT_ENABLED";
+    let has_transport = || std::fs::read_to_string("/proc/self/maps").is_ok_and(|maps| maps.contains("/libmpi_gtl_"));
+    if std::env::var_os(SETTING).is_some_and(|value| value != "0") && !has_transport() {
+        // SAFETY: the program has started no thread, and MPI starts its own in `MPI_Init`.
+        unsafe { std::env::set_var(SETTING, "0") };
     }
 }
 

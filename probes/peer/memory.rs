@@ -8,12 +8,12 @@ use std::ptr;
 use memmap2::MmapMut;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::{shm_open, shm_unlink};
 use nix::sys::stat::Mode;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork, getpid};
+use rustix::fs::{MemfdFlags, memfd_create};
 
 /// What a rank offers, and its neighbour must read.
 pub type Secret = [u8; 8];
@@ -51,7 +51,9 @@ pub fn read_named(name: &str) -> Reading {
 
 /// A file that has no name, and so can be reached only through `/proc/PID/fd`.
 pub fn nameless(secret: Secret) -> Result<File, Errno> {
-    let mut file = File::from(memfd_create("launchprobe", MFdFlags::MFD_CLOEXEC)?);
+    let mut file = File::from(
+        memfd_create("launchprobe", MemfdFlags::CLOEXEC).map_err(|error| Errno::from_raw(error.raw_os_error()))?,
+    );
     file.write_all(&secret).map_err(errno)?;
     Ok(file)
 }

@@ -35,9 +35,14 @@ impl LdCache {
         self.0.iter().filter(move |(key, _)| key == name).map(|(_, path)| path.as_path()).filter(generic)
     }
 
+    /// The file of each entry.
+    pub(crate) fn all_files(&self) -> impl Iterator<Item = &Path> {
+        self.0.iter().map(|(_, path)| path.as_path())
+    }
+
     /// The directory of each entry.
     pub fn dirs(&self) -> impl Iterator<Item = &Path> {
-        self.0.iter().filter_map(|(_, path)| path.parent())
+        self.all_files().filter_map(Path::parent)
     }
 }
 

@@ -43,12 +43,21 @@ impl Mpi {
         Self::of_object(&program, env).or_else(|| is_python.then(|| Self::of_mpi4py(&program, env))?)
     }
 
+    /// The MPI that a library is.
+    pub(crate) fn of_library(library: &Path, env: &Environment) -> Option<Self> {
+        Self::among(&[vec![library.to_owned()], Self::linked_by(library, env)?].concat(), env)
+    }
+
     fn of_object(object: &Path, env: &Environment) -> Option<Self> {
+        Self::among(&Self::linked_by(object, env)?, env)
+    }
+
+    fn linked_by(object: &Path, env: &Environment) -> Option<Vec<PathBuf>> {
         let (object, env) = (object.to_owned(), env.clone());
         deadline::within(TIMEOUT, move || {
             let object = object.canonicalize().ok()?;
             let loader = Loader::new(&std::env::current_dir().unwrap_or_default(), &env);
-            Self::among(&loader.link(&object, Elf::open(&object).ok()??, &mut HashSet::new()).libraries(), &env)
+            Some(loader.link(&object, Elf::open(&object).ok()??, &mut HashSet::new()).libraries())
         })?
     }
 

@@ -20,9 +20,11 @@ mod tips;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::agent;
+use crate::experiment::plan::built_in_program::installed_abis;
 use exit::Exit;
 
 const EXAMPLES: &str = "\
@@ -89,7 +91,14 @@ impl Command {
 
 fn parse() -> Cli {
     let args: Vec<_> = std::env::args_os().skip(1).collect();
-    Cli::try_parse().unwrap_or_else(|error| tips::add(error, &Cli::command(), &args).exit())
+    Cli::try_parse().unwrap_or_else(|error| match error.kind() {
+        ErrorKind::DisplayVersion => {
+            let abis = installed_abis(&std::env::current_exe().unwrap_or_default());
+            let text = format!("{error}commit: {}\nMPI ABIs of the built-in program: {abis}\n", env!("COMMIT"));
+            std::process::exit(output::print(&text).map_or(Exit::Unmeasured, |()| Exit::Clean) as i32)
+        }
+        _ => tips::add(error, &Cli::command(), &args).exit(),
+    })
 }
 
 /// Runs the command that the process's arguments name.

@@ -174,7 +174,7 @@ pub struct Program {
     /// ,size=BYTES ,depth=N ,binding=lazy|now ,utilities=N ,names=N ,files=N
     #[arg(long)]
     pub storm: Option<String>,
-    /// A launchprobe-mpi built for another MPI
+    /// The build of the built-in program to use: a file, or the NAME of a launchprobe-mpi-NAME
     #[arg(long, value_name = "FILE")]
     pub mpi_probe: Option<PathBuf>,
     /// Your program and its arguments, without the launcher [default: the built-in program]

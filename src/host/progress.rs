@@ -12,7 +12,7 @@ use std::sync::Mutex;
 
 use memmap2::{MmapMut, MmapOptions};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
-use nix::sys::memfd::{MFdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::descriptors::inherit;
 use crate::model::stuck::Stuck;
@@ -32,7 +32,7 @@ pub struct Page(File);
 impl Page {
     /// A blank page with no name in any filesystem, so that nothing is left behind.
     pub fn create() -> io::Result<Self> {
-        let file = File::from(memfd_create(NAME, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
+        let file = File::from(memfd_create(NAME, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
         file.set_len(LEN as u64)?;
         fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW))?;
         Ok(Self(file))

@@ -117,6 +117,10 @@ impl Launcher {
         self.found.kind
     }
 
+    pub(crate) fn file(&self) -> &Path {
+        &self.found.path
+    }
+
     /// Whether its arguments may name a file in the working directory.
     pub fn needs_cwd(&self) -> bool {
         self.needs_cwd

@@ -93,7 +93,25 @@ fn installed_from_the_crate_the_default_run_works() {
     for file in ["man/man1/launchprobe-run.1", "bash-completion/completions/launchprobe", "modulefiles/launchprobe"] {
         assert!(sandbox.path("sw/share").join(file).is_file(), "{file}");
     }
+    sandbox.shell("sw/bin/launchprobe --version").prints("Open MPI, MPICH");
     the_default_run_works(&sandbox);
+}
+
+#[test]
+#[ignore = "slow: builds the crate"]
+fn on_a_cray_nothing_is_linked_through_the_compiler_wrapper() {
+    let sandbox = Sandbox::new();
+    // A stand-in for the wrapper with an accelerator module loaded.
+    let transport = sandbox.compile("cc", "static_tls.c", "pe/libmpi_gtl_cuda.so", &["-shared", "-fPIC"]);
+    sandbox.script("pe/cc", &format!("#!/bin/sh\nexec gcc \"$@\" -Wl,--no-as-needed {}\n", transport.display()));
+    build(
+        &sandbox,
+        "CRAYPE_VERSION=2.7.30 PATH=$PWD/pe:$PATH cargo install --locked --debug --path \"$PROJECT\" --root sw \\
+            --target-dir target
+         cp target/debug/build/launchprobe-*/out/tracer.so target/debug/build/launchprobe-*/build-script-build sw",
+    );
+    let needs = |files: &str| sandbox.shell(&format!("readelf -d {files}")).exits(0).stdout.contains("libmpi_gtl");
+    assert!(needs("sw/build-script-build") && !needs("sw/bin/* sw/tracer.so"));
 }
 
 #[test]

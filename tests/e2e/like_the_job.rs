@@ -153,5 +153,5 @@ fn the_built_in_program_never_stands_in_for_another_mpi() {
     let sandbox = Sandbox::new();
     sandbox.shell("mkdir -p mpich/bin && ln -s $(command -v mpiexec.mpich) mpich/bin/mpiexec && ln -s mpiexec mpich/bin/mpirun").exits(0);
     let run = "run -n 2 --variant mpich='export PATH=$PWD/mpich/bin:$PATH'";
-    sandbox.launchprobe(run).exits(2).warns("in variant mpich").warns("belongs to another MPI");
+    sandbox.launchprobe(run).exits(2).warns("in variant mpich").warns("no built-in program fits");
 }

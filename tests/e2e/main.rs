@@ -1,11 +1,13 @@
 //! End-to-end tests: through the binaries, against real MPI, namespaces and Slurm.
 
 mod advice;
+mod any_mpi;
 mod browser;
 mod cluster;
 mod containers;
 mod controls;
 mod deadlines;
+mod dist;
 mod doctor;
 mod endings;
 mod explain;

@@ -11,10 +11,10 @@ use std::thread;
 
 use memmap2::{MmapOptions, MmapRaw};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::SigSet;
 use nix::sys::socket::{MsgFlags, send};
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::event::Event;
 use crate::probes::trace::wire::{HEAD, LOG_OFFSET, Log};
@@ -54,7 +54,7 @@ impl Shared {
         if getrlimit(Resource::RLIMIT_FSIZE)?.0 < size {
             return Err(io::Error::other("its log is larger than `ulimit -f` allows"));
         }
-        let low = memfd_create(c"launchprobe-trace", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?;
+        let low = memfd_create(c"launchprobe-trace", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         let mut file = match fcntl(&low, FcntlArg::F_DUPFD_CLOEXEC(FIRST_DESCRIPTOR)) {
             // SAFETY: the descriptor is new, so nothing else owns it.
             Ok(high) => unsafe { File::from_raw_fd(high) },

@@ -83,8 +83,9 @@ pub(crate) fn launch_all(experiment: &mut Experiment, later: u32, gathering: Opt
         counted(setup.shape.ranks, "rank"),
         cx.stack(0)?.launcher
     ));
-    scratch.generate_storm(cx)?;
     fingerprint::take(cx, 0, scratch.path(), Vec::new())?;
+    scratch.copy_built_in_programs(cx)?;
+    scratch.generate_storm(cx)?;
     // A launch that the run's end cuts short is no trial, and a first one that hangs must count.
     let share = cx.design.site.time_left() / 3;
     if cx.design.settings.launch.timeout.is_none() && share < cx.design.deadline(&setup, None) {

@@ -44,6 +44,7 @@ pub(crate) fn check_locations(experiment: &mut Experiment) -> Result<()> {
     }
 
     let scratch_is_shared = !remote || scratch.move_to_shared(cx);
+    scratch.copy_built_in_programs(cx)?;
     let workdir = health.workdir(cx, scratch);
     let (mut dirs, mut replies) = ask_nodes(cx, scratch, &workdir, &shape, scratch_is_shared)?;
     let unreached = |replies: &Result<Views>| match replies {
@@ -105,7 +106,8 @@ fn ask_nodes(
     if cx.nodes(0, shape)?.are_remote() {
         dirs.push((Role::Workdir, read(workdir)));
     }
-    if !scratch_is_shared && (cx.design.storm.is_some() || cx.design.settings.program.has_fresh_workdir()) {
+    let holds_program = cx.design.storm.is_some() || cx.design.stacks.iter().any(|stack| stack.needs_copy);
+    if !scratch_is_shared && (holds_program || cx.design.settings.program.has_fresh_workdir()) {
         dirs.push((Role::Scratch, read(&scratch.make(cx)?)));
     }
     let question = dir_views(dirs.iter().map(|(_, wanted)| wanted.clone()).collect());

@@ -1,6 +1,7 @@
 //! The directory for files that nodes read, and that do not outlive the run.
 
 use std::fs;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
@@ -8,6 +9,8 @@ use nix::unistd::{AccessFlags, access};
 
 use super::copies::{remove_here, timeout_for, warn_of_leftover};
 use crate::experiment::context::Context;
+use crate::experiment::plan::built_in_program;
+use crate::experiment::plan::design::Design;
 use crate::host::{deadline, mounts};
 use crate::model::factor::IN_PLACE;
 use crate::stage;
@@ -72,6 +75,29 @@ impl Scratch {
             if built_in && Path::new(probe).parent() == exe.parent() {
                 *probe = ship(Path::new(probe))?.into();
             }
+        }
+        Ok(())
+    }
+
+    /// Writes each copy of the built-in program that names an MPI's library, and has the design use those.
+    pub fn copy_built_in_programs(&mut self, cx: &mut Context) -> Result<()> {
+        for index in 0..cx.design.stacks.len() {
+            let stack = cx.stack(index)?;
+            let (true, Some(mpi), [program]) = (stack.needs_copy, &stack.mpi, &stack.argv[..]) else { continue };
+            let (program, library) = (PathBuf::from(program), mpi.library.clone());
+            let dir = self.make(cx)?.join(format!("mpi-{index}"));
+            let copy = deadline::in_dir(&dir, timeout_for(None), move |dir| {
+                let path = dir.join(program.file_name().unwrap_or_default());
+                let create = || fs::File::options().write(true).create(true).truncate(true).mode(0o777).open(&path);
+                let created = fs::create_dir_all(dir).and_then(|()| create());
+                let mut file = created.with_context(|| format!("cannot write {}", path.display()))?;
+                built_in_program::write_copy(&program, &library, &mut file)?;
+                file.sync_all()?;
+                Ok(path)
+            })?;
+            let Design { site, stacks, .. } = &mut cx.design;
+            stacks[index].size_tls(site, [copy.clone()].into());
+            stacks[index].argv = vec![copy.into()];
         }
         Ok(())
     }

@@ -1,121 +1,177 @@
 //! Finds the `launchprobe-mpi` that suits an environment.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use object::elf::DT_NEEDED;
+use rustix::fs::{MemfdFlags, memfd_create};
 
+use super::intended_mpi::IntendedMpi;
 use super::site::Site;
-use crate::binary::mpi::Mpi;
+use crate::binary::abi::Abi;
+use crate::binary::elf::Elf;
+use crate::binary::mpi::{self, Mpi};
+use crate::binary::search::Loader;
 use crate::experiment::trial::shell_lines::run_lines;
-use crate::launch::{self, Choice, Launcher};
+use crate::host::deadline;
+use crate::launch::Choice;
 use crate::model::built_in::Description;
 use crate::model::environment::Environment;
-use crate::model::launcher::{LauncherKind, MpiFamily};
+use crate::stage::relocate::rpath;
 
 const NAME: &str = "launchprobe-mpi";
 const DEADLINE: Duration = Duration::from_secs(120);
+const BUILD_ONE: &str = "in launchprobe's source, build one with 'env/build-probe /path/to/mpicc NAME'";
 
-/// A build of the built-in program.
+/// A build of the built-in program, and the MPI under which it is to run.
+#[derive(Clone, PartialEq)]
 pub(crate) struct BuiltInProgram {
     pub path: PathBuf,
     pub mpi: Option<Mpi>,
+    /// Whether the loader would not choose that MPI's library, so that the ranks run a copy which names it.
+    pub needs_copy: bool,
     /// The first line of its MPI's own description, unless asking would use up a first run.
     pub library: Option<String>,
 }
 
 impl BuiltInProgram {
-    /// The one that was `asked` for, or else the best of those installed beside launchprobe.
+    /// The file that was `asked` for, or else the best of those installed beside launchprobe, of that name if any.
     pub fn find(site: &Site, asked: Option<&Path>, choice: &Choice, env: &Environment) -> Result<Self> {
-        let mut candidates: Vec<(PathBuf, Option<Mpi>)> = Vec::new();
-        for path in asked.map_or_else(|| installed(&site.exe), |path| vec![site.cwd.join(path)]) {
-            ensure!(
-                path.is_file(),
-                "the --mpi-probe {} does not exist. Build one with env/build-probe",
-                path.display()
-            );
-            candidates.push((path.clone(), Mpi::of_program(&path, env)));
-        }
-        if asked.is_none() {
-            let meant = IntendedMpi::by(choice, env);
-            let likeness = |mpi: &Option<Mpi>| mpi.as_ref().map(|mpi| meant.likeness(mpi));
-            candidates.sort_by_cached_key(|(_, mpi)| Reverse(likeness(mpi)));
-            let fits = |(suits, is_that_install)| suits && (is_that_install || !meant.has_own_library());
-            // Whoever names a launcher may mean to try a mismatch.
-            if let Some((_, Some(best))) = candidates.first().filter(|_| !meant.is_named) {
-                ensure!(
-                    fits(meant.likeness(best)),
-                    "the built-in program was built for {} ({}), and the mpiexec on PATH belongs to another MPI. Build \
-                     one for that MPI with env/build-probe, or name one with --mpi-probe",
-                    best.family,
-                    best.library.display()
-                );
-                candidates.retain(|(_, mpi)| likeness(mpi).is_some_and(fits));
-            }
-        }
+        let candidates = match asked.map(|path| site.cwd.join(path)).filter(|path| path.is_file()) {
+            Some(path) => vec![Self::as_linked(path, env)],
+            None => Self::fitting(site, asked, choice, env)?,
+        };
         let mut first_error = None;
-        for (path, mpi) in candidates {
-            match (!site.spares_first_run).then(|| describe(site, &path, env)).transpose() {
-                Ok(library) => return Ok(Self { path, mpi, library }),
+        for candidate in candidates {
+            match (!site.spares_first_run).then(|| candidate.describe(site, env)).transpose() {
+                Ok(library) => return Ok(Self { library, ..candidate }),
                 Err(error) => drop(first_error.get_or_insert(error)),
             }
         }
-        match first_error {
-            Some(error) => Err(error),
-            None => bail!(
-                "the built-in program, {NAME}, is not installed beside {}, as after a build with --no-default-features. \
-                 Give your own program after '--', install launchprobe with an MPI, or name a probe with --mpi-probe",
-                site.exe.display()
-            ),
+        Err(first_error.context("no built-in program was tried")?)
+    }
+
+    fn as_linked(path: PathBuf, env: &Environment) -> Self {
+        Self { mpi: Mpi::of_program(&path, env), path, needs_copy: false, library: None }
+    }
+
+    /// Best first, and never none.
+    fn fitting(site: &Site, name: Option<&Path>, choice: &Choice, env: &Environment) -> Result<Vec<Self>> {
+        let mut files = installed(&site.exe);
+        if let Some(name) = name.map(Path::display) {
+            files.retain(|file| file.ends_with(format!("{NAME}-{name}")));
+            ensure!(!files.is_empty(), "the --mpi-probe {name} does not exist. Check its path, or {BUILD_ONE}");
         }
+        ensure!(
+            !files.is_empty(),
+            "the built-in program, {NAME}, is not installed beside {}, as after a build with --no-default-features. \
+             Give your own program after '--', install launchprobe with an MPI, or name a probe with --mpi-probe",
+            site.exe.display()
+        );
+        let (cwd, choice, env, abis) = (site.cwd.clone(), choice.clone(), env.clone(), abi_names(&files));
+        let found = deadline::within(DEADLINE, move || {
+            let meant = IntendedMpi::by(&choice, &env);
+            (Self::pairs(files, &meant, &cwd, &env), meant)
+        });
+        let (mut candidates, meant) = found.context("the search for an MPI library hangs. Check LD_LIBRARY_PATH")?;
+        candidates.sort_by_cached_key(|one| Reverse(one.mpi.as_ref().map(|mpi| meant.likeness(mpi))));
+        // A library that is only a name was not found.
+        let fits = |mpi: &Mpi| mpi.library.is_absolute() && meant.fits(mpi);
+        candidates.retain(|one| one.mpi.as_ref().is_none_or(fits));
+        if candidates.is_empty() {
+            bail!(
+                "no built-in program fits the MPI in use ({}). Those installed are for the ABIs of {abis}. Load such \
+                 an MPI's module, give your own program after '--', or {BUILD_ONE}",
+                meant.describe()
+            );
+        }
+        Ok(candidates)
+    }
+
+    /// Each library at hand with the file that loads it by itself, or else with one of its ABI; then the other files.
+    fn pairs(files: Vec<PathBuf>, meant: &IntendedMpi, cwd: &Path, env: &Environment) -> Vec<Self> {
+        let files: Vec<_> = files.into_iter().map(|file| (Abi::of(&file), Self::as_linked(file, env))).collect();
+        let mut pairs = Vec::new();
+        for library in meant.libraries(&Loader::new(cwd, env), env) {
+            let abi = Abi::of(&library);
+            let loads_it = |one: &Self| one.mpi.as_ref().is_some_and(|mpi| is_same_file(&mpi.library, &library));
+            if let Some(linked) = files.iter().find(|(_, one)| loads_it(one)) {
+                pairs.push(linked.clone());
+            } else if let Some((_, one)) = files.iter().find(|(own, _)| own.is_some() && *own == abi)
+                && let mpi @ Some(_) = Mpi::of_library(&library, env)
+            {
+                pairs.push((abi, Self { mpi, needs_copy: true, ..one.clone() }));
+            }
+        }
+        let rest: Vec<_> = files.into_iter().filter(|file| !pairs.contains(file)).collect();
+        pairs.extend(rest);
+        // An MPI that has the standard ABI too reaches it through a layer of translation.
+        pairs.sort_by_key(|(abi, _)| *abi == Some(Abi::Standard));
+        pairs.into_iter().map(|(_, one)| one).collect()
+    }
+
+    fn describe(&self, site: &Site, env: &Environment) -> Result<String> {
+        // The run has no directory yet.
+        let mut copy = File::from(memfd_create(NAME, MemfdFlags::CLOEXEC)?);
+        let mut command = Command::new(&self.path);
+        if let Some(mpi) = self.mpi.as_ref().filter(|_| self.needs_copy) {
+            write_copy(&self.path, &mpi.library, &mut copy)?;
+            copy = File::open(format!("/proc/self/fd/{}", copy.as_raw_fd()))?;
+            command = Command::new(format!("/proc/{}/fd/{}", std::process::id(), copy.as_raw_fd()));
+        }
+        command.arg("--describe").env_clear().envs(&env.0);
+        let path = self.path.display();
+        let output = run_lines(site, command, DEADLINE).with_context(|| {
+            let under = self.mpi.as_ref().map(|mpi| format!(" with {}", mpi.library.display())).unwrap_or_default();
+            format!("{path} does not start{under}. Load all the modules of that MPI, or {BUILD_ONE}")
+        })?;
+        let description = output.lines().find_map(|line| serde_json::from_str::<Description>(line).ok());
+        let description =
+            description.with_context(|| format!("{path} is not a {NAME}. Give your own program after '--'"))?;
+        ensure!(
+            description.version == env!("CARGO_PKG_VERSION"),
+            "{path} belongs to launchprobe {}, and this is {}. Build it again with env/build-probe",
+            description.version,
+            env!("CARGO_PKG_VERSION")
+        );
+        Ok(description.library.lines().next().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" "))
     }
 }
 
-/// The signs of which MPI the user means: the launcher that they named, or else what their modules loaded.
-struct IntendedMpi {
-    launcher: Option<LauncherKind>,
-    /// Whether the user chose the launcher of one MPI.
-    is_named: bool,
-    prefixes: Vec<PathBuf>,
+/// Writes `program` with the path of `library` in the place of its own MPI's name. A link of that name would break
+/// the library's `$ORIGIN`, and a search path would change what the launcher and the library load.
+pub(crate) fn write_copy(program: &Path, library: &Path, copy: &mut File) -> Result<()> {
+    let mut write = || {
+        let mut original = File::open(program)?;
+        let elf = Elf::read(&original)?.context("it is no ELF file")?;
+        let renamed = |tag, name: &_| (tag == DT_NEEDED && mpi::is_core(Path::new(name))).then(|| library.into());
+        let patches = rpath::patches(&original, &elf, renamed).context("it has no room for another library's name")?;
+        std::io::copy(&mut original, copy)?;
+        anyhow::Ok(patches.iter().try_for_each(|(at, bytes)| copy.write_all_at(bytes, *at))?)
+    };
+    write().with_context(|| format!("cannot make a copy of {} that loads {}", program.display(), library.display()))
 }
 
-impl IntendedMpi {
-    fn by(choice: &Choice, env: &Environment) -> Self {
-        // A scheduler's launcher starts any MPI, and so says nothing.
-        let own = |choice: &Choice| {
-            let kind = Launcher::choose(choice, None, None, env).ok()?.kind();
-            (!launch::describe(kind).families.is_empty()).then_some(kind)
-        };
-        let named = choice.path.as_deref().filter(|_| own(choice).is_some());
-        let on_path = which::which_in(named.unwrap_or(Path::new("mpiexec")), env.get_os("PATH"), ".").ok();
-        let installed = on_path.and_then(|launcher| Some(launcher.canonicalize().ok()?.parent()?.parent()?.to_owned()));
-        let cray = env.get_os("CRAY_MPICH_DIR").and_then(|dir| Path::new(dir).canonicalize().ok());
-        Self {
-            launcher: own(choice).or_else(|| own(&Choice::default())),
-            is_named: own(choice).is_some() && (choice.kind.is_some() || choice.path.is_some()),
-            prefixes: installed.into_iter().chain(cray).collect(),
-        }
-    }
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
+}
 
-    /// Whether the launcher's prefix has an MPI library, as a module's has and one that only holds a script has not.
-    fn has_own_library(&self) -> bool {
-        self.prefixes
-            .iter()
-            .any(|prefix| ["lib", "lib64"].iter().any(|lib| prefix.join(lib).join("libmpi.so").exists()))
-    }
+/// The ABIs for which a built-in program lies beside `exe`.
+pub(crate) fn installed_abis(exe: &Path) -> String {
+    abi_names(&installed(exe))
+}
 
-    /// Whether `mpi` is of the right family, and then whether it is the very install.
-    fn likeness(&self, mpi: &Mpi) -> (bool, bool) {
-        let suits =
-            self.launcher.is_none_or(|kind| (kind == LauncherKind::OpenMpi) == (mpi.family == MpiFamily::OpenMpi));
-        let library = mpi.library.canonicalize().unwrap_or_default();
-        // Not merely below the prefix: /usr holds /usr/local and its installs too.
-        let is_in =
-            |prefix: &PathBuf| library.strip_prefix(prefix).is_ok_and(|rest| rest.to_string_lossy().starts_with("lib"));
-        (suits, self.prefixes.iter().any(is_in))
-    }
+fn abi_names(files: &[PathBuf]) -> String {
+    let abis: BTreeSet<_> = files.iter().map(|file| Abi::of(file)).collect();
+    let names: Vec<_> = abis.into_iter().map(|abi| abi.map_or("another MPI", Abi::name)).collect();
+    if names.is_empty() { "none".into() } else { names.join(", ") }
 }
 
 /// `launchprobe-mpi`, then each `launchprobe-mpi-NAME`.
@@ -128,26 +184,4 @@ fn installed(exe: &Path) -> Vec<PathBuf> {
     let mut probes: Vec<PathBuf> = entries.map(|entry| entry.path()).filter(is_probe).collect();
     probes.sort();
     probes
-}
-
-fn describe(site: &Site, path: &Path, env: &Environment) -> Result<String> {
-    let mut command = Command::new(path);
-    command.arg("--describe").env_clear().envs(&env.0);
-    let output = run_lines(site, command, DEADLINE).with_context(|| {
-        format!(
-            "{} does not start. Load the MPI that it was built with, or build one for this MPI with env/build-probe",
-            path.display()
-        )
-    })?;
-    let description = output.lines().find_map(|line| serde_json::from_str::<Description>(line).ok());
-    let description =
-        description.with_context(|| format!("{} is not a {NAME}. Give your own program after '--'", path.display()))?;
-    ensure!(
-        description.version == env!("CARGO_PKG_VERSION"),
-        "{} belongs to launchprobe {}, and this is {}. Build it again with env/build-probe",
-        path.display(),
-        description.version,
-        env!("CARGO_PKG_VERSION")
-    );
-    Ok(description.library.lines().next().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" "))
 }

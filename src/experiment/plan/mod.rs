@@ -3,6 +3,7 @@
 pub(crate) mod built_in_program;
 pub mod design;
 pub(crate) mod image;
+mod intended_mpi;
 pub(crate) mod locations;
 pub mod patterns;
 pub(crate) mod rank_program;

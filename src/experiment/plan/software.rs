@@ -41,6 +41,8 @@ pub struct SoftwareStack {
     pub argv: Vec<OsString>,
     /// The thread-local storage of the program's libraries, where those are known.
     pub(crate) tls_bytes: Option<u64>,
+    /// Whether the ranks run a copy of the built-in program that names the library of `mpi`.
+    pub(crate) needs_copy: bool,
     /// What the built-in program said of its MPI.
     library: Option<String>,
 }
@@ -68,6 +70,7 @@ impl SoftwareStack {
             mpi: None,
             argv: Vec::new(),
             tls_bytes: None,
+            needs_copy: false,
             library: None,
         })
     }
@@ -84,7 +87,8 @@ impl SoftwareStack {
             .or_else(|error| if is_for_the_ranks { Ok(Vec::new()) } else { Err(error) })?;
         let mpi = argv.first().and_then(|program| Mpi::of_program(Path::new(program), &site.env));
         let launcher = Launcher::choose(&choice(&settings.launch), mpi.as_ref(), site.allocation.as_ref(), &site.env)?;
-        Ok(Self { name: String::new(), env: site.env.clone(), launcher, mpi, argv, tls_bytes: None, library: None })
+        let (name, env) = (String::new(), site.env.clone());
+        Ok(Self { name, env, launcher, mpi, argv, tls_bytes: None, needs_copy: false, library: None })
     }
 
     fn find(site: &Site, settings: &Settings, name: &str, env: Environment) -> Result<Self> {
@@ -92,19 +96,19 @@ impl SoftwareStack {
         for wrap in settings.compare.wrap.iter().chain(&settings.launch.base_wrap) {
             check_wrap(wrap, &env, &site.cwd)?;
         }
-        let (argv, mpi, library) = if settings.program.is_built_in() {
+        let (argv, mpi, needs_copy, library) = if settings.program.is_built_in() {
             let probe = BuiltInProgram::find(site, settings.program.mpi_probe.as_deref(), &choice, &env)?;
-            (vec![probe.path.into()], probe.mpi, probe.library)
+            (vec![probe.path.into()], probe.mpi, probe.needs_copy, probe.library)
         } else {
             let argv = users_program(settings, &env, &site.cwd)?;
             let mpi = argv.first().and_then(|program| Mpi::of_program(Path::new(program), &env));
-            (argv, mpi, None)
+            (argv, mpi, false, None)
         };
         let launcher = Launcher::choose(&choice, mpi.as_ref(), site.allocation.as_ref(), &env).or_else(|error| {
             site.is_dry_run.then(|| Launcher::assumed(&choice, site.allocation.as_ref(), &env)).flatten().ok_or(error)
         })?;
-        let mut stack = Self { name: name.to_owned(), env, launcher, mpi, argv, tls_bytes: None, library };
-        if settings.launch.base_wrap.is_none() {
+        let mut stack = Self { name: name.to_owned(), env, launcher, mpi, argv, tls_bytes: None, needs_copy, library };
+        if settings.launch.base_wrap.is_none() && !needs_copy {
             stack.size_tls(site, stack.argv.iter().take(1).map(PathBuf::from).collect());
         }
         Ok(stack)

@@ -9,7 +9,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use nix::sys::memfd::{MFdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::site::Site;
 use crate::config::values::{Span, Variant};
@@ -33,7 +33,7 @@ trap 'exit $?' ERR
 /// Runs the lines in bash, and gives the variables that they leave.
 pub(crate) fn environment(site: &Site, variant: &Variant, timeout: Option<Span>) -> Result<Environment> {
     // In memory and without a name, since variables hold secrets.
-    let mut file = File::from(memfd_create("variables", MFdFlags::MFD_CLOEXEC)?);
+    let mut file = File::from(memfd_create("variables", MemfdFlags::CLOEXEC)?);
     let mut command = Command::new("bash");
     // Out of the way of the descriptors that shell lines name.
     let handed = rustix::io::fcntl_dupfd_cloexec(&file, 20)?;
