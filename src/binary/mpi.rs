@@ -92,7 +92,10 @@ impl Mpi {
         } else {
             MpiFamily::Mpich
         };
-        Some(Self { family, library, links_pmix: links("libpmix.") })
+        // Intel MPI loads the library that it is told to.
+        let told =
+            ["I_MPI_PMI", "I_MPI_PMI_LIBRARY"].iter().filter_map(|name| env.get(name)).any(|it| it.contains("pmix"));
+        Some(Self { family, library, links_pmix: links("libpmix.") || family == MpiFamily::Intel && told })
     }
 }
 

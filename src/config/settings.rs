@@ -115,6 +115,9 @@ pub struct Launch {
     /// The command line of any other launcher, such as 'aprun -b -n {ranks} -N {ranks_per_node}'
     #[arg(long, value_name = "'LINE'", conflicts_with_all = ["launcher", "launcher_path"])]
     pub launcher_template: Option<String>,
+    /// The site's command that gets the nodes, to print on a login node, such as 'salloc -N {nodes} -C gpu -A m0000'
+    #[arg(long, value_name = "'LINE'")]
+    pub allocate_with: Option<String>,
     /// A command before the program in every launch, for a program that exists only in an image
     #[arg(long, value_name = "'CMD ARGS'")]
     pub base_wrap: Option<Words>,

@@ -22,7 +22,7 @@ pub mod process_settings;
 pub mod processes;
 pub mod progress;
 pub mod state;
-mod sysfs;
+pub(crate) mod sysfs;
 
 released_names!(host);
 

@@ -22,3 +22,11 @@ pub(super) fn field<'a>(text: &'a str, key: &str, separator: char) -> Option<&'a
     let mut pairs = text.lines().filter_map(|line| line.split_once(separator));
     pairs.find(|(name, _)| name.trim() == key).map(|(_, value)| value.trim())
 }
+
+/// The cores on which this process may run. Two hardware threads of a core count once.
+pub(crate) fn usable_cores() -> Option<u32> {
+    let mask = nix::sched::sched_getaffinity(nix::unistd::Pid::this()).ok()?;
+    let cpus = (0..nix::sched::CpuSet::count()).filter(|&cpu| mask.is_set(cpu) == Ok(true));
+    let core = |cpu| std::fs::read(format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")).ok();
+    cpus.map(core).collect::<Option<std::collections::BTreeSet<_>>>()?.len().try_into().ok()
+}

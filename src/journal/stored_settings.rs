@@ -47,6 +47,8 @@ struct StoredLaunch {
     launcher_path: Option<PathBuf>,
     launcher_args: Option<Words>,
     launcher_template: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    allocate_with: Option<String>,
     base_wrap: Option<Words>,
     timeout: Option<Span>,
 }

@@ -6,7 +6,8 @@ use anyhow::{Context, Result, bail};
 
 use super::launchers::srun::Plugins;
 use super::launchers::{Description, TABLE};
-use super::schedulers::allocation::{Allocation, Scheduler, login_node_hint};
+use super::schedulers::allocation::{Allocation, Scheduler};
+use super::schedulers::request::login_node_hint;
 use super::search::{FoundLauncher, examine, names, search};
 use crate::binary::mpi::Mpi;
 use crate::host::ask::find;
@@ -58,12 +59,12 @@ pub(super) fn detected(
 ) -> Result<FoundLauncher> {
     let of = |kind| search(Some(kind), mpi, env);
     let family = mpi.map(|mpi| mpi.family);
-    // Intel MPI reaches srun's PMI only through the library that this variable names.
+    // Intel MPI reaches a scheduler's PMI only through the library that this variable names.
     let needs_own = family == Some(MpiFamily::Intel) && env.get("I_MPI_PMI_LIBRARY").is_none()
         || mpi.is_some_and(|mpi| plugins.exclude(mpi));
     let scheduler = allocation.map(|allocation| allocation.scheduler).filter(|scheduler| match scheduler {
         Scheduler::Slurm => !needs_own,
-        Scheduler::Pbs => family != Some(MpiFamily::OpenMpi),
+        Scheduler::Pbs => family != Some(MpiFamily::OpenMpi) && !needs_own,
         _ => true,
     });
     let first = |fits: &dyn Fn(&Description) -> bool| of(TABLE.into_iter().find(|known| fits(known))?.kind);

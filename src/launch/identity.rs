@@ -35,8 +35,10 @@ impl Identity {
 /// Whether a process with this environment, and a parent of this name, is one of several that a launcher has started.
 pub fn is_one_of_many(env: &Environment, parent: &str) -> bool {
     let known = || TABLE.iter().map(|launcher| launcher.size_and_parents);
+    let is_above = |least, name: &str| env.get(name).and_then(|number| number.parse::<u32>().ok()) > Some(least);
+    // PALS gives no size, but only one of many has a rank above 0.
     known().flat_map(|(_, parents)| parents).any(|name| parent.starts_with(name))
-        && known().any(|(size, _)| env.get(size).and_then(|size| size.parse::<u32>().ok()) > Some(1))
+        && (known().any(|(size, _)| is_above(1, size)) || is_above(0, super::launchers::pals::RANKS[0]))
 }
 
 /// An entry of a list such as `4(x2),3`.

@@ -6,8 +6,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use super::asked;
 use super::choice::{self, Choice};
-use super::launchers::srun::{self, Plugins};
+use super::launchers::slurm_gpus::Inherited;
+use super::launchers::srun::Plugins;
 use super::launchers::{describe, openmpi, template};
 use super::line::{CommandLine, HostFiles, LaunchPurpose, LineRequest};
 use super::schedulers::allocation::{Allocation, Scheduler};
@@ -16,8 +18,9 @@ use super::schedulers::refusal;
 use super::search::{self, FoundLauncher};
 use crate::binary::mpi::Mpi;
 use crate::host::ask::{ask, find};
+use crate::model::binding::AskedBinding;
 use crate::model::environment::Environment;
-use crate::model::launcher::LauncherKind;
+use crate::model::launcher::{LauncherKind, MpiFamily};
 use crate::model::shape::Shape;
 use crate::model::text::{printable, shell_word};
 
@@ -30,12 +33,14 @@ pub struct Launcher {
     args: Vec<String>,
     /// A template's words after the first.
     template: Vec<String>,
-    /// srun's `--mpi`.
+    /// srun's `--mpi`, or PALS's `--pmi`.
     plugin: Option<&'static str>,
     /// For Open MPI's `-x`.
     exported: Vec<String>,
-    /// The job's variables that would give a helper GPUs.
-    gpu_variables: Vec<&'static str>,
+    inherited: Inherited,
+    asked_binding: AskedBinding,
+    slots: Option<u32>,
+    help: String,
     in_slurm: bool,
     needs_cwd: bool,
     broadcaster: Option<Broadcaster>,
@@ -71,6 +76,9 @@ impl Launcher {
             launcher.found.version = ask(srun, &["--version"], env).and_then(|answer| search::version(&answer));
             let mpi = mpi.cloned().or_else(|| choice::likely_mpi(env));
             launcher.plugin = mpi.and_then(|mpi| plugins.instead_of_default(&mpi));
+        } else if launcher.kind() == LauncherKind::Pals {
+            launcher.help = ask(&launcher.found.path, &["--help"], env).unwrap_or_default();
+            launcher.plugin = mpi.filter(|mpi| mpi.family == MpiFamily::Intel && mpi.links_pmix).map(|_| "pmix");
         }
         Ok(launcher)
     }
@@ -104,7 +112,12 @@ impl Launcher {
             plugin: None,
             // Under Slurm, mpirun starts its daemons with srun, which passes everything on.
             exported: if slurm.is_some() { Vec::new() } else { openmpi::exported(env) },
-            gpu_variables: srun::GPU_VARIABLES.iter().copied().filter(|name| env.get_os(name).is_some()).collect(),
+            inherited: Inherited::new(env, &choice.args, slurm.map_or(0, |job| job.hosts.len() as u32)),
+            asked_binding: asked::binding(found.kind, &choice.args, env),
+            slots: (found.kind == LauncherKind::OpenMpi)
+                .then(|| openmpi::slots(found.version.as_deref(), job, env))
+                .flatten(),
+            help: String::new(),
             in_slurm: slurm.is_some(),
             needs_cwd: choice.template.is_some() || choice.args.iter().any(|arg| names_file_here(arg)),
             broadcaster: job.and_then(|job| Broadcaster::of(job, env)),
@@ -115,6 +128,10 @@ impl Launcher {
 
     pub fn kind(&self) -> LauncherKind {
         self.found.kind
+    }
+
+    pub(crate) fn asked_binding(&self) -> AskedBinding {
+        self.asked_binding
     }
 
     pub(crate) fn file(&self) -> &Path {
@@ -128,12 +145,18 @@ impl Launcher {
 
     /// The command that starts `argv` as every rank of `shape`.
     pub fn command(&self, shape: &Shape, step: LaunchPurpose, argv: &[OsString]) -> CommandLine {
-        let Self { args, files, template, exported, plugin, .. } = self;
-        let request = LineRequest { shape, step, argv, args, files, template, exported, plugin: *plugin };
+        let Self { args, files, template, exported, inherited, help, .. } = self;
+        let (plugin, slots) = (self.plugin, self.slots);
+        let request =
+            LineRequest { shape, step, argv, args, files, template, exported, plugin, inherited, slots, help };
         let mut line = CommandLine::default();
-        if step == LaunchPurpose::Helper && !self.gpu_variables.is_empty() {
+        if let unset @ [_, ..] = inherited.to_unset(step) {
             line.argv.push("env".into());
-            line.argv.extend(self.gpu_variables.iter().flat_map(|name| ["-u", name]).map(Into::into));
+            line.argv.extend(unset.iter().flat_map(|name| ["-u", name]).map(Into::into));
+        }
+        if step == LaunchPurpose::Helper && self.kind() == LauncherKind::Flux {
+            // A helper must see the filesystems themselves.
+            line.env.push(("SPINDLE_FLUXOPT".into(), "disable".into()));
         }
         if self.in_slurm && !request.has(&["--exclusive"]) {
             // Or a step would wait for the shell that launchprobe runs in, or for a stuck step.
@@ -170,7 +193,7 @@ impl fmt::Display for Launcher {
             write!(f, " {}", printable(version))?;
         }
         if let Some(plugin) = self.plugin {
-            write!(f, " with --mpi={plugin}")?;
+            write!(f, " with --{}={plugin}", if self.kind() == LauncherKind::Pals { "pmi" } else { "mpi" })?;
         }
         write!(f, " ({})", printable(&self.found.path.to_string_lossy()))
     }
@@ -212,7 +235,7 @@ mod tests {
         ];
         let all = cases.map(|(kind, args)| lines(kind, args, vec!["n1".into(), "n2".into()]).join("\n"));
         assert_eq!(all.join("\n"), "\
-L --nodes=2 --ntasks=8 --ntasks-per-node=4 '--nodelist=n[1-2]' --export=ALL --kill-on-bad-exit=1 -c2 --gpus-per-task 1 -G4 --gres=gpu:1 --label app
+L --nodes=2 --ntasks=8 --ntasks-per-node=4 '--nodelist=n[1-2]' --export=ALL --kill-on-bad-exit=1 -c2 --gpus-per-task 1 --gres=gpu:1 --label app
 L --nodes=2 --ntasks=2 --ntasks-per-node=1 '--nodelist=n[1-2]' --export=ALL --kill-on-bad-exit=0 --wait=0 --gres=none --mpi=none --cpu-bind=none -c2 --label app
 L -n 8 --oversubscribe --map-by ppr:4:node --host n1:4,n2:4 -x A --bind-to core --mca btl tcp app
 L -n 2 --oversubscribe --map-by ppr:1:node --host n1:1,n2:1 --bind-to none -x A --mca btl tcp app
@@ -220,8 +243,8 @@ L -ppn 4 -hosts n1,n2 -gpus-per-proc 1 -l -n 8 app
 L -ppn 1 -hosts n1,n2 -l -n 2 app
 L -n 8 --no-transfer --ppn 4 --hosts n1,n2 --depth=8 --cpu-bind depth app
 L -n 2 --no-transfer --ppn 1 --hosts n1,n2 --cpu-bind none app
-L run --nodes=2 --ntasks=8 '--requires=host:n[1-2]' -o exit-timeout=none -o exit-on-error -g1 -c 2 app
-L run --nodes=2 --ntasks=2 '--requires=host:n[1-2]' -o exit-timeout=none -c 2 app
+L run --verbose --nodes=2 --ntasks=8 --exclusive '--requires=host:n[1-2]' -o exit-timeout=none -g1 -c 2 app
+L run --verbose --nodes=2 --tasks-per-node=1 '--requires=host:n[1-2]' -o exit-timeout=none app
 L -n 8 -N4 -L n1,n2 -g 1 app
 L -n 2 -N1 -L n1,n2 app");
     }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use tempfile::NamedTempFile;
 
+use super::launchers::slurm_gpus::Inherited;
 use crate::model::shape::Shape;
 use crate::model::text::{shell_line, shell_word};
 
@@ -50,10 +51,15 @@ pub(super) struct LineRequest<'a> {
     pub argv: &'a [OsString],
     /// A template's words after the first.
     pub template: &'a [String],
-    /// srun's `--mpi`, where the site's default does not suit.
+    /// The way for ranks to reach the launcher, where the site's default does not suit.
     pub plugin: Option<&'a str>,
     /// The variables that Open MPI would not pass to other nodes by itself.
     pub exported: &'a [String],
+    pub inherited: &'a Inherited,
+    /// How many ranks Open MPI puts on a node unasked, where asking for more changes its binding.
+    pub slots: Option<u32>,
+    /// The launcher's `--help`, where its options differ between releases.
+    pub help: &'a str,
 }
 
 impl LineRequest<'_> {
@@ -68,20 +74,7 @@ impl LineRequest<'_> {
 
     /// The user's arguments; for a helper, without `for_trials`, each of which takes a value.
     pub fn user_args(&self, for_trials: &[&str]) -> Vec<String> {
-        let mut kept = Vec::new();
-        let mut args = self.args.iter();
-        while let Some(arg) = args.next() {
-            match for_trials
-                .iter()
-                .find_map(|option| value_of(arg, option))
-                .filter(|_| self.step == LaunchPurpose::Helper)
-            {
-                Some("") => drop(args.next()),
-                Some(_) => {}
-                None => kept.push(arg.clone()),
-            }
-        }
-        kept
+        without(self.args, if self.step == LaunchPurpose::Helper { for_trials } else { &[] })
     }
 
     /// `inline` and the hosts, or `from_file` and a file of them if they are too many for that.
@@ -98,6 +91,29 @@ impl LineRequest<'_> {
     pub fn is_placed(&self) -> bool {
         !self.shape.hosts.is_empty() || self.shape.nodes() > 1
     }
+}
+
+/// `args` less `options`, each of which takes a value.
+pub(super) fn without(args: &[String], options: &[&str]) -> Vec<String> {
+    let (mut kept, mut args) = (Vec::new(), args.iter());
+    while let Some(arg) = args.next() {
+        match options.iter().find_map(|option| value_of(arg, option)) {
+            Some("") => drop(args.next()),
+            Some(_) => {}
+            None => kept.push(arg.clone()),
+        }
+    }
+    kept
+}
+
+/// The value of the last of `options` in `args`.
+pub(super) fn option_value<'a>(args: &'a [String], options: &[&str]) -> Option<&'a str> {
+    args.iter().enumerate().rev().find_map(|(at, arg)| {
+        match options.iter().find_map(|option| value_of(arg, option))? {
+            "" => args.get(at + 1).map(String::as_str),
+            attached => Some(attached.trim_start_matches('=')),
+        }
+    })
 }
 
 /// What follows `option` within `arg`: empty if the value is the next argument. An option that

@@ -108,6 +108,11 @@ fn runs(numbers: BTreeSet<(usize, u64)>) -> String {
     text
 }
 
+/// A scheduler may know a node with its domain, and the node itself without.
+pub(crate) fn short_name(host: &str) -> &str {
+    host.split('.').next().unwrap_or(host)
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -1,5 +1,6 @@
 //! Plain data, which every other layer shares.
 
+pub mod binding;
 pub mod boot;
 pub mod built_in;
 pub mod cause;

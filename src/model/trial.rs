@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::binding::Binding;
 use super::built_in::{Timing, WrongData};
 use super::cause::CauseMatch;
 use super::exit::Status;
@@ -45,6 +46,15 @@ pub struct Observations {
     pub nodes: Vec<Node>,
     /// Every rank of a small launch. Of a large launch, an even sample and the slowest ranks.
     pub ranks: Vec<Rank>,
+    /// How the nodes, or the ranks on each, differed from the plan.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub misplaced: Option<String>,
+    /// The first distinct bindings of the ranks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub bindings: Vec<Binding>,
+    /// A cache, such as Spindle, that served the ranks' files in the place of their filesystem.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file_cache: Option<String>,
     /// The first rank to fail, where that is known.
     pub first_failure: Option<FailedRank>,
     /// In a failed trial, the ranks grouped by where they were. The largest group is first.

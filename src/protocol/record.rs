@@ -4,6 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::binding::Binding;
 use crate::model::built_in::{Timing, WrongData};
 use crate::model::exit::Exit;
 use crate::model::leak::Leaks;
@@ -20,6 +21,10 @@ use crate::model::usage::Use;
 pub enum Record {
     /// The agent is about to execute the program on this node.
     Start(String),
+    #[serde(rename = "b")]
+    Binding(Binding),
+    /// The name of a cache that serves the rank's files. From one rank.
+    FileCache(String),
     /// Why the program could not be executed.
     NotStarted(String),
     /// The rank enters a phase, this many microseconds after the exec.

@@ -45,7 +45,9 @@ fn each_variant_gets_the_library_that_it_loads() {
     let sandbox = Sandbox::new();
     let Some(_) = sandbox.mpich_probe() else { return };
     cray_stand_in(&sandbox);
-    let run = sandbox.launchprobe("run --variant 'cray=source cray.sh' --launcher local -n 1 --dry-run --format json");
+    let run = sandbox.launchprobe(
+        "run --variant 'cray=source cray.sh' --launcher local -n 1 --cache warm --no-discover --trials 1 --format json",
+    );
     let software = run.exits(0).json()["software"].clone();
     assert_eq!([&software[0]["mpi_family"], &software[1]["mpi_family"]], ["openmpi", "cray"], "{software}");
 }

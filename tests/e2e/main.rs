@@ -29,6 +29,7 @@ mod refusals;
 mod released_paths;
 mod reports;
 mod run;
+mod sites;
 mod stage_runs;
 mod stage_safety;
 mod stage_stacks;

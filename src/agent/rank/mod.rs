@@ -9,3 +9,4 @@ pub mod place;
 pub(crate) mod signals;
 pub(crate) mod stack;
 pub(crate) mod stuck;
+mod surroundings;

@@ -11,6 +11,7 @@ use nix::unistd::Pid;
 use super::instruments::Instruments;
 use super::place::Place;
 use super::signals::Signals;
+use super::surroundings;
 use crate::agent::shared_parent::{self, SharedParent};
 use crate::host::node_name;
 use crate::host::processes::{GRACE, ProcessTree};
@@ -50,6 +51,10 @@ pub(crate) fn run(
     let (shared_parent, proxy) = shared.transpose()?.unzip();
     let tree = ProcessTree::adopt().sparing(signals.group.as_ref().map(|group| group.pid));
     sender.send(&Record::Start(node_name()));
+    sender.send(&Record::Binding(surroundings::binding(&env)));
+    if let Some(cache) = (place.rank == 0).then(|| surroundings::file_cache(&env)).flatten() {
+        sender.send(&Record::FileCache(cache.into()));
+    }
 
     let ending = launch::describe(order.launcher).ending;
     if let Some(step) = launch::step_of(&env).filter(|_| ending == Ending::SlurmStep && place.local_rank == 0) {

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 
 use crate::launch::Identity;
 use crate::model::environment::Environment;
+use crate::model::launcher::LauncherKind;
 use crate::protocol::order::Order;
 
 const SAMPLED_RANKS: u32 = 4;
@@ -29,11 +30,20 @@ impl Place {
         })?;
         let (rank, per_node) = (identity.rank, order.per_node.max(1));
         let from_this_node_on = order.ranks.saturating_sub(rank - rank % per_node);
+        let planned = match identity.local_rank.filter(|_| order.launcher == LauncherKind::Flux) {
+            // Flux evens the nodes out: 4, 3 and 3 of 10.
+            Some(local_rank) => {
+                let nodes = order.ranks.div_ceil(per_node).max(1);
+                let (least, fuller) = (order.ranks / nodes, order.ranks % nodes);
+                least + u32::from(rank.saturating_sub(local_rank) < fuller * (least + 1))
+            }
+            None => from_this_node_on.clamp(1, per_node),
+        };
         Ok(Self {
             rank,
             ranks: order.ranks,
             local_rank: identity.local_rank.unwrap_or(rank % per_node),
-            local_size: identity.local_size.unwrap_or(from_this_node_on.clamp(1, per_node)),
+            local_size: identity.local_size.unwrap_or(planned),
         })
     }
 

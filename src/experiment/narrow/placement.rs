@@ -6,11 +6,11 @@ use super::command;
 use super::session::Session;
 use crate::analysis::search::{needed_nodes, smallest_size};
 use crate::experiment::lifecycle::Experiment;
-use crate::experiment::placement::nodes::short_name;
 use crate::experiment::plan::design::Design;
 use crate::experiment::plan::setup::Setup;
 use crate::journal::search::{Conclusion, Found, Goal, NodeSet, SearchResult, Size, Target};
 use crate::model::hostlist;
+use crate::model::hostlist::short_name;
 use crate::model::shape::Shape;
 use crate::model::text::{counted, printable};
 

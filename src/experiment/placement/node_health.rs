@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 
 use super::copies::Copy;
-use super::nodes::{Replies, fold, is_not_reached, short_name};
+use super::nodes::{Replies, fold, is_not_reached};
 use super::scratch::Scratch;
 use crate::experiment::context::Context;
 use crate::experiment::plan::setup::Setup;
@@ -16,6 +16,7 @@ use crate::experiment::trial::launched::Launched;
 use crate::experiment::trial::rank_records::RankRecords;
 use crate::journal::run::CheckedLocation;
 use crate::model::hostlist;
+use crate::model::hostlist::short_name;
 use crate::model::outcome::Outcome;
 use crate::model::shape::Shape;
 use crate::model::text::{OsText, counted, printable};

@@ -14,7 +14,7 @@ use crate::experiment::plan::software::SoftwareStack;
 use crate::experiment::trial::launch_request::LaunchRequest;
 use crate::host::{deadline, node_name};
 use crate::launch;
-use crate::model::hostlist;
+use crate::model::hostlist::{self, short_name};
 use crate::model::launcher::LauncherKind;
 use crate::model::shape::Shape;
 use crate::protocol::node_error::NodeError;
@@ -126,11 +126,6 @@ pub(crate) fn reaches_others(shape: &Shape) -> bool {
 
 pub(crate) fn is_not_reached<T>(reply: &Result<T, NodeError>) -> bool {
     matches!(reply, Err(NodeError::NotReached))
-}
-
-/// A scheduler may know a node with its domain, and the node itself without.
-pub(crate) fn short_name(host: &str) -> &str {
-    host.split('.').next().unwrap_or(host)
 }
 
 /// Asks the driver's own node.

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::site::Site;
 use crate::config::settings::{Launch, MAX_RANKS};
-use crate::launch::{Allocation, login_node_hint};
+use crate::launch::{self, Allocation};
 use crate::model::launcher::LauncherKind;
 use crate::model::shape::Shape;
 use crate::model::text::counted;
@@ -19,7 +19,12 @@ pub fn shapes(launch: &Launch, allocation: Option<&Allocation>) -> Result<Vec<Sh
     let most_ranks = launch.ranks.iter().copied().max();
     let allocated =
         allocation.map(|allocation| allocation.tasks_per_node.or(tasks.map(|tasks| tasks.div_ceil(host_count))));
-    let per_node = launch.ranks_per_node.unwrap_or_else(|| match (allocated, most_ranks) {
+    let by_launcher = launch.launcher_args.as_ref().and_then(|args| launch::ranks_per_node(&args.words));
+    if let Some((ours, theirs)) = launch.ranks_per_node.zip(by_launcher).filter(|(ours, theirs)| ours != theirs) {
+        bail!("--ranks-per-node is {ours}, and --launcher-args ask for {theirs} ranks a node. Give only one of them");
+    }
+    let asked = launch.ranks_per_node.or(by_launcher);
+    let per_node = asked.unwrap_or_else(|| match (allocated, most_ranks) {
         (None, ranks) => ranks.unwrap_or(DEFAULT_RANKS),
         (Some(allocated), ranks) => allocated.unwrap_or(1).max(ranks.unwrap_or(1).div_ceil(host_count)),
     });
@@ -30,7 +35,7 @@ pub fn shapes(launch: &Launch, allocation: Option<&Allocation>) -> Result<Vec<Sh
     let on_nodes = |nodes: u32| nodes.saturating_mul(per_node);
     let mut sizes: Vec<u32> = launch.ranks.iter().copied().chain(launch.nodes.iter().copied().map(on_nodes)).collect();
     if sizes.is_empty() {
-        sizes.push(tasks.filter(|_| launch.ranks_per_node.is_none()).unwrap_or(on_nodes(host_count)));
+        sizes.push(tasks.filter(|_| asked.is_none()).unwrap_or(on_nodes(host_count)));
     }
     sizes.sort_unstable();
     sizes.dedup();
@@ -69,9 +74,10 @@ pub(crate) fn check_reach(site: &Site, launch: &Launch, launchers: &[LauncherKin
     {
         return Ok(());
     }
-    match login_node_hint(&site.env, largest.nodes(), largest.per_node) {
-        // Each srun would queue a job of its own.
-        Some(line) if largest.nodes() > 1 || launchers.contains(&LauncherKind::Srun) => {
+    let queues = |&kind: &LauncherKind| [LauncherKind::Srun, LauncherKind::Flux].contains(&kind);
+    match allocation_line(site, launch, largest) {
+        // Each launch would queue a job of its own.
+        Some(line) if largest.nodes() > 1 || launchers.iter().any(queues) => {
             bail!(
                 "this is not an allocation, and the run needs {}. Get one first: {line}",
                 counted(largest.nodes(), "node")
@@ -83,6 +89,15 @@ pub(crate) fn check_reach(site: &Site, launch: &Launch, launchers: &[LauncherKin
         ),
         _ => Ok(()),
     }
+}
+
+/// Outside an allocation: the command that gets the nodes of `shape`.
+pub(crate) fn allocation_line(site: &Site, launch: &Launch, shape: &Shape) -> Option<String> {
+    let (nodes, per_node) = (shape.nodes(), shape.per_node);
+    let of_site = launch.allocate_with.as_ref().filter(|_| site.allocation.is_none());
+    of_site
+        .map(|line| launch::filled(line, nodes, per_node))
+        .or_else(|| launch::login_node_hint(&site.env, nodes, per_node))
 }
 
 /// One rank on each of a shape's nodes.

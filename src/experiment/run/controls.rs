@@ -7,11 +7,11 @@ use crate::analysis::{self, NodeSearch, covers};
 use crate::experiment::copy_control;
 use crate::experiment::lifecycle::Experiment;
 use crate::experiment::placement::discovery;
-use crate::experiment::placement::nodes::short_name;
 use crate::experiment::plan::sizes;
 use crate::experiment::trial::runner::TrialOptions;
 use crate::journal::launches::Purpose;
 use crate::journal::run::Entry;
+use crate::model::hostlist::short_name;
 use crate::model::shape::Shape;
 
 /// Tests the nodes, once a run, if one of them could explain the failures. Says whether one is known to.

@@ -10,6 +10,7 @@ use crate::analysis::controls::MOST_COPY_TRIALS;
 use crate::experiment::placement::nodes::Nodes;
 use crate::experiment::plan::design::Design;
 use crate::experiment::plan::setup::Setup;
+use crate::experiment::plan::sizes;
 use crate::experiment::plan::sizes::one_a_node;
 use crate::experiment::trial::tracer_check;
 use crate::launch;
@@ -72,7 +73,7 @@ pub fn announcement(design: &Design) -> Vec<String> {
         lines.push(format!("Up to {spare} more may check a result, or repeat a launch. --max-launches sets a limit."));
     }
     let largest = design.largest();
-    if let Some(hint) = launch::login_node_hint(&design.site.env, largest.nodes(), largest.per_node) {
+    if let Some(hint) = sizes::allocation_line(&design.site, &design.settings.launch, &largest) {
         lines.push(format!("This is not an allocation. To run on compute nodes, get one first: {hint}"));
     }
     let program = &design.settings.program;

@@ -14,6 +14,7 @@ static MESSAGES: LazyLock<Option<Regex>> = LazyLock::new(|| {
         r"MPI_ABORT was invoked on rank ([0-9]+) in communicator MPI_COMM_WORLD",
         r"\*\*\* reported by process \[[0-9]+,([0-9]+)\]",
         r"Abort\(-?[0-9]+\) on node ([0-9]+) \(rank",
+        r"MPICH ERROR \[Rank ([0-9]+)\] .* - Abort\(",
         r"application called MPI_Abort\([^)\n]*\) - process ([0-9]+)",
     ];
     Regex::new(&forms.join("|")).ok()
@@ -39,6 +40,7 @@ mod tests {
     fn finds_the_world_rank_in_each_mpis_words() {
         assert_eq!(named_in("[n1:7] *** reported by process [992542721,12]"), Some(12));
         assert_eq!(named_in("Abort(1) on node 5 (rank 1 in comm -2080374784): application called"), Some(5));
+        assert_eq!(named_in("MPICH ERROR [Rank 7] [job id 1.0] [nid1] - Abort(-1) (rank 0 in comm 0): x"), Some(7));
         assert_eq!(named_in("MPI_ABORT was invoked on rank 1 in communicator MPI COMMUNICATOR 3 SPLIT FROM 0"), None);
     }
 }

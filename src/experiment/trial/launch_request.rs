@@ -150,9 +150,12 @@ impl<'a> LaunchRequest<'a> {
         }
         let Self { site, deadline, patterns, interruptible, .. } = *self;
         let is_trial = matches!(self.task, Task::Run(_));
-        let ending =
-            if is_trial { launch::describe(self.stack.launcher.kind()).ending } else { launch::Ending::Signal };
-        let limits = Limits { site, deadline, longest: self.longest(), patterns, interruptible, ending };
+        let ending = match launch::describe(self.stack.launcher.kind()).ending {
+            ending if is_trial || ending == launch::Ending::FluxJob => ending,
+            _ => launch::Ending::Signal,
+        };
+        let (longest, launcher) = (self.longest(), self.stack.launcher.file());
+        let limits = Limits { site, deadline, longest, patterns, interruptible, ending, launcher };
         let detail_ranks = if let Task::Run(program) = &self.task { program.detail_ranks } else { 0 };
         let mut listener =
             Listener::new(token, RankRecords::new(self.shape.ranks).with_detail_of(detail_ranks), limits);

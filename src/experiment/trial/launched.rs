@@ -20,6 +20,8 @@ pub enum Stop {
     Deadline,
     /// Its output has decided it.
     Matched(Match),
+    /// A rank has failed, and its launcher leaves the others running.
+    RankFailed,
 }
 
 /// A launch that has ended.
@@ -51,6 +53,10 @@ pub struct Launched {
 impl Launched {
     /// Why the scheduler did not start it, if that is what happened.
     pub fn refusal(&self, stack: &SoftwareStack) -> Option<String> {
-        (self.tally.started == 0).then(|| stack.launcher.refusal(&self.output.text())).flatten()
+        match self.tally.started {
+            0 => stack.launcher.refusal(&self.output.text()),
+            some if some < self.tally.ranks.len() => crate::launch::node_refusal(&self.output.text()),
+            _ => None,
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Sorts a launcher's output into records and the program's own lines, and says when to end the launch.
 
 use std::ops::ControlFlow;
+use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
@@ -25,8 +26,10 @@ use crate::protocol::record::Record;
 pub(crate) const SLACK: Duration = Duration::from_secs(5);
 /// How long a scheduler may take to start the first rank, whatever the ranks' own deadline.
 const SCHEDULING: Duration = Duration::from_secs(120);
+/// A failed rank's last output, and that of others which fail with it, arrives within this time.
+const AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// A line without any of these is the program's, and is not looked at by itself.
-const SIGNS: [&str; 3] = [frame::MARK, "srun: ", "ld.so: "];
+const SIGNS: [&str; 4] = [frame::MARK, "srun: ", "ld.so: ", "jobid: "];
 
 /// What can end a launch before its launcher does.
 pub(crate) struct Limits<'a> {
@@ -37,19 +40,21 @@ pub(crate) struct Limits<'a> {
     pub patterns: Option<&'a Patterns>,
     pub interruptible: bool,
     pub ending: Ending,
+    pub launcher: &'a Path,
 }
 
 pub(crate) struct Listener<'a> {
     limits: Limits<'a>,
     token: u32,
     launcher: Option<Pid>,
-    signs: [Finder<'static>; 3],
+    signs: [Finder<'static>; SIGNS.len()],
     reader: Reader,
     tally: RankRecords,
     output: ProgramOutput<'a>,
     stop: Option<Stop>,
     /// When the ranks were asked to end, ahead of their launcher.
     asked_to_end: Option<Instant>,
+    failed_at: Option<Instant>,
     began: Instant,
     last_start: Instant,
     last_phase: Instant,
@@ -72,6 +77,7 @@ impl<'a> Listener<'a> {
             limits,
             stop: None,
             asked_to_end: None,
+            failed_at: None,
             began: now,
             last_start: now,
             last_phase: now,
@@ -123,7 +129,10 @@ impl<'a> Listener<'a> {
             Line::Frame { before, record } => (before, record),
             Line::Output => {
                 let text = String::from_utf8_lossy(line);
-                if self.tally.started == 0 && launch::is_grant(&text) {
+                let awaits_id = self.limits.ending == Ending::FluxJob && self.tally.step.is_none();
+                if let Some(id) = launch::job_id_in(&text).filter(|_| awaits_id) {
+                    self.tally.step = Some(id.into());
+                } else if self.tally.started == 0 && launch::is_grant(&text) {
                     (self.granted, self.last_start) = (Instant::now(), Instant::now());
                 } else if !launch::is_delay(&text) && !is_loader_complaint(line) && !frame::has_mark(line) {
                     return self.output.lines(stream, whole);
@@ -144,6 +153,7 @@ impl<'a> Listener<'a> {
             _ => {}
         }
         self.tally.add(rank, record);
+        self.failed_at = self.failed_at.or(self.tally.first_failure.map(|_| Instant::now()));
         self.output.counts &= !self.tally.overdue;
         // A rank that has failed is not redeemed by another's reaching the line of `--pass-on`.
         self.output.may_pass = self.tally.first_failure.is_none();
@@ -158,6 +168,10 @@ impl<'a> Listener<'a> {
     /// Has the ranks signalled where ending the launcher would lose their last records. Says whether that was done.
     fn ask_ranks_to_end(&self) -> bool {
         match self.limits.ending {
+            Ending::FluxJob => {
+                let Limits { launcher, site, .. } = self.limits;
+                self.tally.step.as_ref().is_some_and(|id| launch::cancel_job(launcher, id, &site.env))
+            }
             _ if self.tally.done >= self.tally.started => false,
             Ending::Signal => false,
             Ending::ReportFirst => {
@@ -210,6 +224,11 @@ impl Watcher for Listener<'_> {
             self.stop = self.output.matched.take().map(Stop::Matched).or_else(|| match self.limits.interruptible {
                 true if site.is_cancelled() => Some(Stop::Cancelled),
                 true if site.time_left().is_zero() => Some(Stop::OutOfTime),
+                _ if self.limits.ending == Ending::FluxJob
+                    && self.failed_at.is_some_and(|at| at.elapsed() > AFTER_FAILURE) =>
+                {
+                    Some(Stop::RankFailed)
+                }
                 _ => self.is_overdue().then_some(Stop::Deadline),
             });
             if self.stop.is_none() {
@@ -226,11 +245,17 @@ impl Watcher for Listener<'_> {
     }
 }
 
-/// Whether this is only what a launcher puts before each line: `3: `, `[3] ` or `[1,3]<stderr>:`.
+/// Whether this is only what a launcher puts before each line: `3: `, `host 3: `, `[3] ` or `[1,3]<stderr>:`.
 fn is_label(text: &[u8]) -> bool {
     let text = text.trim_ascii();
     let text = text.strip_suffix(b"<stderr>:").or(text.strip_suffix(b"<stdout>:")).unwrap_or(text);
-    let is_rank = text.strip_suffix(b":").is_some_and(|rank| rank.iter().all(u8::is_ascii_digit));
+    let is_host = |name: &[u8]| name.iter().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(byte));
+    let is_rank = text.strip_suffix(b":").is_some_and(|label| {
+        let (host, rank) = label.split_at(memrchr(b' ', label).map_or(0, |space| space + 1));
+        // A word and a number are a label only where the word has a digit, as a node's name has and "step" has not.
+        rank.iter().all(u8::is_ascii_digit)
+            && (host.is_empty() || is_host(host.trim_ascii()) && host.iter().any(u8::is_ascii_digit))
+    });
     text.is_empty() || is_rank || text.starts_with(b"[") && text.ends_with(b"]")
 }
 

@@ -9,6 +9,7 @@ pub mod launch_request;
 pub mod launched;
 pub(crate) mod listener;
 pub(crate) mod observe;
+mod placement;
 pub(crate) mod program_output;
 pub mod rank_records;
 pub(crate) mod runner;

@@ -7,7 +7,7 @@ use super::groups::groups;
 use super::launched::Launched;
 use super::rank_records::RankRecords;
 use crate::config::settings::MAX_LISTED_RANKS;
-use crate::experiment::placement::nodes::short_name;
+use crate::model::hostlist::short_name;
 use crate::model::outcome::Outcome;
 use crate::model::phase::{Phase, PhaseTimes};
 use crate::model::shape::Shape;
@@ -36,6 +36,9 @@ pub(crate) fn observe(launched: &Launched, shape: &Shape, outcome: Outcome) -> O
         phases: slowest.iter().map(|(&phase, &(_, seconds))| (phase, seconds)).collect(),
         nodes,
         ranks: kept.into_iter().filter_map(rank).collect(),
+        misplaced: super::placement::misplacement(tally, shape),
+        bindings: tally.bindings.iter().take(MAX_LISTED_RANKS as usize).cloned().collect(),
+        file_cache: tally.file_cache.clone(),
         first_failure,
         groups: if outcome.is_failure() { groups(tally, first) } else { Vec::new() },
         wrong_data: tally.wrong_data.clone(),

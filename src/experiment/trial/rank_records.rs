@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::Value;
 
+use crate::model::binding::Binding;
 use crate::model::built_in::{Timing, WrongData};
 use crate::model::exit::{Exit, Status, StoppedBy};
 use crate::model::leak::Leaks;
@@ -24,6 +25,8 @@ const MAX_SLOW: usize = 32;
 pub struct RankMessages {
     /// Its node, as an index into [`RankRecords::nodes`].
     pub node: Option<usize>,
+    /// An index into [`RankRecords::bindings`].
+    pub(crate) binding: Option<u32>,
     /// When it entered each phase, in microseconds after its exec.
     entered: Vec<(Phase, u64)>,
     /// The size that MPI gave it.
@@ -44,6 +47,10 @@ pub struct RankRecords {
     /// The nodes' names, in the order in which they were heard from.
     pub nodes: Vec<String>,
     node_indices: HashMap<String, usize>,
+    /// Each distinct binding.
+    pub(crate) bindings: Vec<Binding>,
+    binding_indices: HashMap<Binding, u32>,
+    pub(crate) file_cache: Option<String>,
     /// How many ranks have started.
     pub started: usize,
     /// How many have ended.
@@ -155,6 +162,14 @@ impl RankRecords {
                     self.nodes.len() - 1
                 }));
             }
+            Record::Binding(binding) => {
+                let next = self.bindings.len() as u32;
+                heard.binding = Some(*self.binding_indices.entry(binding).or_insert_with_key(|binding| {
+                    self.bindings.push(binding.clone());
+                    next
+                }));
+            }
+            Record::FileCache(name) => self.file_cache = Some(name),
             Record::Phase(phase, at_us) => heard.enter(phase, at_us),
             Record::World(size) => heard.world = Some(size),
             Record::Totals(totals) => heard.load = Some(totals),

@@ -14,6 +14,7 @@ use super::judge::{Rules, judge};
 use super::launched::{Launched, Stop};
 use super::listener::SLACK;
 use super::observe::observe;
+use super::placement::misbinding;
 use super::shell_lines::{give_lines, run_leaving_daemons};
 use crate::experiment::context::Context;
 use crate::experiment::fingerprint;
@@ -298,6 +299,7 @@ impl TrialRunner {
         }
         let mut seen = observe(&launched, &setup.shape, outcome);
         seen.summary = summary;
+        seen.notes.extend(misbinding(&launched.tally, cx.stack(setup.stack)?.launcher.asked_binding()));
         seen.output = cx.store.save_output(name, &launched.output.bytes())?;
         let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(launched.began.elapsed());
         let (started, wall_s) = (started.as_secs_f64(), launched.ended.wall.as_secs_f64());

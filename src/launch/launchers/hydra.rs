@@ -21,18 +21,19 @@ pub(crate) const LAUNCHER: Description = Description {
     arguments,
     env_syntax: ("mpiexec {}", "-genv {name} {value}"),
     refusals: &[("[mpiexec@", "unrecognized argument")],
+    node_refusals: &[],
     queues_silently: false,
     ending: Ending::SignalTwice,
 };
 
 const HOSTS: &[&str] = &["-hosts", "--hosts", "-host", "-f", "-hostfile", "--hostfile", "-machinefile"];
-const FOR_TRIALS: &[&str] = &["-ppn", "-bind-to", "--bind-to", "-map-by", "-gpus-per-proc"];
+const FOR_TRIALS: &[&str] = &["-ppn", "--ppn", "-bind-to", "--bind-to", "-map-by", "-gpus-per-proc"];
 
 fn arguments(request: &LineRequest) -> Vec<OsString> {
     let user_args = request.user_args(FOR_TRIALS);
     let mut options = Vec::new();
     // Hydra refuses an option that is given twice.
-    if request.is_placed() && !user_args.iter().any(|arg| arg == "-ppn") {
+    if request.is_placed() && !user_args.iter().any(|arg| arg == "-ppn" || arg == "--ppn") {
         options.extend(["-ppn".into(), request.shape.per_node.to_string()]);
     }
     if !request.has(HOSTS) {

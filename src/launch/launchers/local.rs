@@ -36,6 +36,7 @@ pub(crate) const LAUNCHER: Description = Description {
     arguments,
     env_syntax: ("env {}", "{name}={value}"),
     refusals: &[],
+    node_refusals: &[],
     queues_silently: false,
     ending: Ending::Signal,
 };

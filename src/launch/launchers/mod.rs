@@ -5,6 +5,7 @@ pub(super) mod hydra;
 pub(super) mod local;
 pub(super) mod openmpi;
 pub(super) mod pals;
+pub(super) mod slurm_gpus;
 pub(super) mod srun;
 pub(super) mod template;
 
@@ -53,6 +54,8 @@ pub(crate) struct Description {
     pub(super) env_syntax: (&'static str, &'static str),
     /// Lines with which it refuses a launch: how each starts, and what it goes on to say.
     pub(super) refusals: &'static [(&'static str, &'static str)],
+    /// The same for a node that the network turns away, while other nodes may start.
+    pub(super) node_refusals: &'static [(&'static str, &'static str)],
     /// Whether it may hold a launch back without a word.
     pub queues_silently: bool,
     pub ending: Ending,
@@ -70,6 +73,8 @@ pub(crate) enum Ending {
     SignalTwice,
     /// The launcher answers SIGTERM by killing its ranks. So Slurm is asked to signal them first, and agents stay.
     SlurmStep,
+    /// The launcher cannot signal a job that waits, and goes on when a rank fails. So the job is cancelled by its id.
+    FluxJob,
 }
 
 pub(crate) fn describe(kind: LauncherKind) -> &'static Description {

@@ -3,7 +3,9 @@
 use std::ffi::OsString;
 
 use super::{Description, Ending, PMIX, RankVariables};
+use crate::host::sysfs;
 use crate::launch::line::{LaunchPurpose, LineRequest};
+use crate::launch::schedulers::allocation::{Allocation, Scheduler};
 use crate::model::environment::Environment;
 use crate::model::launcher::{LauncherKind, MpiFamily};
 
@@ -26,8 +28,11 @@ pub(crate) const LAUNCHER: Description = Description {
         ("All nodes which are allocated for this job are already filled", ""),
         ("There are no allocated resources for the application", ""),
         ("Some of the requested hosts are not included in the current allocation", ""),
+        ("At least one of the requested hosts is not included", ""),
         ("", ": Error: unknown option"),
+        ("An unrecognized option was included", ""),
     ],
+    node_refusals: &[],
     queues_silently: false,
     ending: Ending::ReportFirst,
 };
@@ -39,7 +44,10 @@ const HOSTS: &[&str] = &["-H", "--host", "-host", "--hostfile", "-hostfile", "--
 fn arguments(request: &LineRequest) -> Vec<OsString> {
     let shape = request.shape;
     let helper = request.step == LaunchPurpose::Helper;
-    let mut options = vec!["-n".into(), shape.ranks.to_string(), "--oversubscribe".into()];
+    let mut options = vec!["-n".into(), shape.ranks.to_string()];
+    if helper || request.slots.is_none_or(|slots| shape.per_node > slots) {
+        options.push("--oversubscribe".into());
+    }
     if request.is_placed() && (helper || !request.has(MAPPING)) {
         options.extend(["--map-by".into(), format!("ppr:{}:node", shape.per_node)]);
     }
@@ -54,6 +62,16 @@ fn arguments(request: &LineRequest) -> Vec<OsString> {
     }
     options.extend(request.user_args(&[MAPPING, BINDING].concat()));
     request.before_command(options)
+}
+
+/// How many ranks a node takes without `--oversubscribe`, under which Open MPI 5 binds no rank. `None` before 5.
+pub(crate) fn slots(version: Option<&str>, allocation: Option<&Allocation>, env: &Environment) -> Option<u32> {
+    version?.split('.').next()?.parse::<u32>().ok().filter(|&major| major >= 5)?;
+    let Some(job) = allocation else { return sysfs::usable_cores() };
+    // As in 8(x3),4.
+    let of_slurm = env.get("SLURM_TASKS_PER_NODE").filter(|_| job.scheduler == Scheduler::Slurm);
+    let counts = of_slurm.into_iter().flat_map(|list| list.split(','));
+    counts.filter_map(|count| count.split('(').next()?.parse().ok()).min().or(job.tasks_per_node)
 }
 
 /// The variables to name with `-x`: all but those that describe this node or this shell.

@@ -17,15 +17,16 @@ pub(crate) const LAUNCHER: Description = Description {
     families: &[MpiFamily::Cray, MpiFamily::Mpich],
     scheduler: Some(Scheduler::Pbs),
     rank_variables: &[RANKS, PMIX],
-    size_and_parents: ("", &[]),
+    size_and_parents: ("PALS_LOCAL_SIZE", &["palsd"]),
     arguments,
     env_syntax: ("mpiexec {}", "--env {name}={value}"),
     refusals: &[("Cannot place all ranks on node list", "")],
+    node_refusals: &[("start failed on ", "No VNIs available"), ("", ": Couldn't forward RPC")],
     queues_silently: false,
     ending: Ending::Signal,
 };
 
-const HOSTS: &[&str] = &["--hosts", "--hostlist", "--hostfile"];
+const HOSTS: &[&str] = &["--hosts", "--hostlist", "--hostfile", "--host", "-hosts", "-hostfile", "-f"];
 const FOR_TRIALS: &[&str] = &["--cpu-bind", "--gpu-bind", "--mem-bind", "-d", "--depth", "--ppn", "-ppn"];
 
 fn arguments(request: &LineRequest) -> Vec<OsString> {
@@ -38,8 +39,15 @@ fn arguments(request: &LineRequest) -> Vec<OsString> {
     if !request.has(HOSTS) {
         options.extend(request.hosts("--hosts", "--hostfile", str::to_owned));
     }
+    let offered = |option: &&str| request.help.contains(option) && !request.has(&[option]);
+    // Otherwise the ranks' output is mixed within lines, which breaks records.
+    options.extend(Some("--line-buffer").filter(offered).map(Into::into));
     if request.step == LaunchPurpose::Helper {
         options.extend(["--cpu-bind", "none"].map(Into::into));
+        // Every node's answer is wanted, and none needs one of Slingshot's few network ids.
+        options.extend(["--no-abort-on-failure", "--no-vni"].into_iter().filter(offered).map(Into::into));
+    } else {
+        options.extend(request.plugin.filter(|_| !request.has(&["--pmi"])).map(|plugin| format!("--pmi={plugin}")));
     }
     options.extend(request.user_args(FOR_TRIALS));
     request.before_command(options)

@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::{Description, Ending, RankVariables};
+use super::{Description, Ending, RankVariables, slurm_gpus};
 use crate::binary::mpi::Mpi;
 use crate::host::ask::{ask, find};
-use crate::launch::line::{LaunchPurpose, LineRequest};
+use crate::launch::line::{LaunchPurpose, LineRequest, without};
 use crate::launch::schedulers::allocation::Scheduler;
 use crate::model::environment::Environment;
 use crate::model::hostlist;
@@ -41,14 +41,13 @@ pub(crate) const LAUNCHER: Description = Description {
         ("srun: ", "unrecognized option"),
         ("srun: ", "invalid option"),
     ],
+    node_refusals: &[("srun: error: ", "Error configuring interconnect")],
     queues_silently: false,
     ending: Ending::SlurmStep,
 };
 
 /// Options that ask for what only the program needs.
 const FOR_TRIALS: &[&str] = &[
-    "-G*",
-    "--gpus",
     "--gpus-per-task",
     "--gpus-per-node",
     "--gpus-per-socket",
@@ -59,6 +58,8 @@ const FOR_TRIALS: &[&str] = &[
     "--tres-per-task",
     "--tres-bind",
     "--ntasks-per-gpu",
+    "--ntasks-per-node",
+    "--tasks-per-node",
     "--cpus-per-gpu",
     "--mem-per-gpu",
     "--cpu-bind",
@@ -66,21 +67,6 @@ const FOR_TRIALS: &[&str] = &[
     "-m*",
     "--distribution",
     "--mpi",
-];
-
-/// Variables through which a job's request for GPUs reaches each of its steps.
-pub(crate) const GPU_VARIABLES: &[&str] = &[
-    "SLURM_GPUS",
-    "SLURM_GPUS_PER_TASK",
-    "SLURM_GPUS_PER_NODE",
-    "SLURM_GPUS_PER_SOCKET",
-    "SLURM_GPU_BIND",
-    "SLURM_GPU_FREQ",
-    "SLURM_NTASKS_PER_GPU",
-    "SLURM_CPUS_PER_GPU",
-    "SLURM_MEM_PER_GPU",
-    "SLURM_TRES_PER_TASK",
-    "SLURM_TRES_BIND",
 ];
 
 const FAULTS: [(&str, i32); 5] = [
@@ -94,12 +80,14 @@ const FAULTS: [(&str, i32); 5] = [
 fn arguments(request: &LineRequest) -> Vec<OsString> {
     let shape = request.shape;
     let mut options = vec![format!("--nodes={}", shape.nodes()), format!("--ntasks={}", shape.ranks)];
-    if shape.nodes() > 1 && !shape.ranks.is_multiple_of(shape.per_node) {
+    let is_trial = request.step == LaunchPurpose::Trial;
+    let counts_by_gpu = is_trial && request.inherited.counts_by_gpu;
+    if shape.nodes() > 1 && (counts_by_gpu || !shape.ranks.is_multiple_of(shape.per_node)) {
         // srun ignores a count that the last node does not reach, and evens the nodes out.
         if !request.has(&["-m*", "--distribution"]) {
             options.push(format!("--distribution=plane={}", shape.per_node));
         }
-    } else if !request.has(&["--ntasks-per-gpu"]) || request.step == LaunchPurpose::Helper {
+    } else if !counts_by_gpu {
         options.push(format!("--ntasks-per-node={}", shape.per_node.min(shape.ranks)));
     }
     if !shape.hosts.is_empty() {
@@ -116,7 +104,8 @@ fn arguments(request: &LineRequest) -> Vec<OsString> {
             ["--kill-on-bad-exit=0", "--wait=0", "--gres=none", "--mpi=none", "--cpu-bind=none"].map(Into::into),
         ),
     }
-    options.extend(request.user_args(FOR_TRIALS));
+    options.extend(without(&request.user_args(FOR_TRIALS), slurm_gpus::GPUS));
+    options.extend(request.inherited.gpus_option(shape.nodes()).filter(|_| is_trial));
     request.before_command(options)
 }
 
@@ -194,7 +183,7 @@ fn suitable(mpi: &Mpi) -> &'static [&'static str] {
         MpiFamily::OpenMpi if mpi.library.with_file_name("openmpi/mca_pmix_s2.so").exists() => &["pmix", "pmi2"],
         MpiFamily::OpenMpi => &["pmix"],
         MpiFamily::Cray => &["cray_shasta", "pmi2"],
-        MpiFamily::Mpich if mpi.links_pmix => &["pmix"],
+        MpiFamily::Mpich | MpiFamily::Intel if mpi.links_pmix => &["pmix"],
         MpiFamily::Mpich | MpiFamily::Intel => &["pmi2"],
     }
 }

@@ -34,7 +34,9 @@ pub(crate) const LAUNCHER: Description = Description {
     size_and_parents: ("", &[]),
     arguments,
     env_syntax: ("env {}", "{name}={value}"),
-    refusals: &[],
+    // jsrun's.
+    refusals: &[("ERROR: Not enough resources available to schedule job", "")],
+    node_refusals: &[],
     queues_silently: true,
     ending: Ending::Signal,
 };

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::host::ask::{ask, find};
+use crate::host::ask::ask;
 use crate::model::environment::Environment;
 use crate::model::hostlist;
 
@@ -55,7 +55,7 @@ impl Allocation {
     /// The allocation that `env` belongs to, if any.
     pub fn detect(env: &Environment) -> Result<Option<Self>> {
         // Flux comes first, since it is often started inside another scheduler's job.
-        let found = if env.get("FLUX_URI").is_some() {
+        let found = if is_in_flux(env) {
             flux(env)?
         } else if let Some(id) = env.get("SLURM_JOB_ID").or(env.get("SLURM_JOBID")) {
             slurm(id, env)?
@@ -63,6 +63,10 @@ impl Allocation {
             pbs(file, env)?
         } else if let Some(hosts) = env.get("LSB_MCPU_HOSTS") {
             lsf(hosts, env)?
+        } else if let Some(file) = env.get("LSB_DJOB_HOSTFILE") {
+            let text =
+                std::fs::read_to_string(file).with_context(|| format!("cannot read LSB_DJOB_HOSTFILE, {file}"))?;
+            lsf(&text.split_whitespace().flat_map(|host| [host, "1"]).collect::<Vec<_>>().join(" "), env)?
         } else {
             return Ok(None);
         };
@@ -99,19 +103,36 @@ impl Allocation {
     }
 }
 
+pub(super) fn is_inside(env: &Environment) -> bool {
+    let names = ["SLURM_JOB_ID", "SLURM_JOBID", "PBS_NODEFILE", "LSB_MCPU_HOSTS", "LSB_DJOB_HOSTFILE"];
+    names.iter().any(|name| env.get(name).is_some()) || is_in_flux(env)
+}
+
+/// Every task has `FLUX_URI`. Its instance may be the whole machine's, and the task holds cores that a trial would wait
+/// for. An instance clears `FLUX_JOB_ID` for its own shell or script.
+fn is_in_flux(env: &Environment) -> bool {
+    let is_anothers = || {
+        let owner = ask("flux", &["getattr", "security.owner"], env).and_then(|owner| owner.trim().parse().ok());
+        owner.is_some_and(|owner: u32| owner != nix::unistd::getuid().as_raw())
+    };
+    env.get("FLUX_URI").is_some() && env.get("FLUX_JOB_ID").is_none() && !is_anothers()
+}
+
 fn squeue(id: &str, field: &str, env: &Environment) -> Option<String> {
     ask("squeue", &["--noheader", "--jobs", id, "--format", field], env)
 }
 
 fn slurm(id: &str, env: &Environment) -> Result<Allocation> {
     let squeue = |field| squeue(id, field, env);
-    let list = env.get("SLURM_JOB_NODELIST").or(env.get("SLURM_NODELIST")).map(str::to_owned);
+    // In a heterogeneous job, srun starts its steps in the first component.
+    let variable = |name: &str| env.get(&format!("{name}_HET_GROUP_0")).or(env.get(name));
+    let list = variable("SLURM_JOB_NODELIST").or(env.get("SLURM_NODELIST")).map(str::to_owned);
     let list = list.or_else(|| squeue("%N")).with_context(|| {
         format!("SLURM_JOB_ID is {id}, but neither SLURM_JOB_NODELIST nor squeue names its nodes; unset it if the job has ended")
     })?;
     let hosts = hostlist::expand(&list).context("SLURM_JOB_NODELIST")?;
     let nodes = u32::try_from(hosts.len())?.max(1);
-    let count = |name| env.get(name)?.parse().ok().filter(|&count: &u32| count > 0);
+    let count = |name| variable(name)?.parse().ok().filter(|&count: &u32| count > 0);
     let per_node = count("SLURM_NTASKS_PER_NODE");
     // Where the job asked only for nodes, srun starts one task on each.
     let tasks = count("SLURM_NTASKS").unwrap_or(nodes.saturating_mul(per_node.unwrap_or(1)));
@@ -142,7 +163,9 @@ fn pbs(file: &str, env: &Environment) -> Result<Allocation> {
 
 fn pbs_time_left(status: &str) -> Option<Duration> {
     let field = |name| status.lines().find_map(|line| clock(line.trim().strip_prefix(name)?.strip_prefix(" = ")?));
-    Some(field("Resource_List.walltime")?.saturating_sub(field("resources_used.walltime").unwrap_or_default()))
+    let left = field("Resource_List.walltime")?.saturating_sub(field("resources_used.walltime").unwrap_or_default());
+    // PBS brings the time used up to date only every two minutes.
+    Some(left - Duration::from_secs(120).min(left / 2))
 }
 
 fn lsf(hosts: &str, env: &Environment) -> Result<Allocation> {
@@ -181,22 +204,6 @@ fn clock(text: &str) -> Option<Duration> {
     let days = u64::from(days.parse::<u32>().ok()?);
     let seconds = || parts.iter().fold(0, |sum, &part| sum * 60 + u64::from(part));
     matches!(parts.len(), 2 | 3).then(|| Duration::from_secs(days * 86_400 + seconds()))
-}
-
-/// Outside an allocation, on a machine that has a scheduler: the command that gets the nodes.
-pub fn login_node_hint(env: &Environment, nodes: u32, per_node: u32) -> Option<String> {
-    let inside = ["FLUX_URI", "SLURM_JOB_ID", "SLURM_JOBID", "PBS_NODEFILE", "LSB_MCPU_HOSTS"];
-    if inside.iter().any(|name| env.get(name).is_some()) {
-        return None;
-    }
-    let ranks = u64::from(nodes) * u64::from(per_node);
-    let lines = [
-        ("salloc", format!("salloc --nodes={nodes} --ntasks-per-node={per_node} --time=30 --no-kill")),
-        ("qsub", format!("qsub -I -l select={nodes}:mpiprocs={per_node} -l place=scatter -l walltime=00:30:00")),
-        ("bsub", format!("bsub -Is -n {ranks} -R 'span[ptile={per_node}]' -W 30 $SHELL")),
-        ("flux", format!("flux alloc --nodes={nodes} --time-limit=30m")),
-    ];
-    lines.into_iter().find(|(command, _)| find(command, env).is_some()).map(|(_, line)| line)
 }
 
 #[cfg(test)]
@@ -242,7 +249,7 @@ mod tests {
         assert_eq!(clock("9:59"), Some(Duration::from_secs(599)));
         assert_eq!(clock("UNLIMITED"), None);
         let status = "Job Id: 1\n    resources_used.walltime = 00:10:00\n    Resource_List.walltime = 01:00:00\n";
-        assert_eq!(pbs_time_left(status), Some(Duration::from_secs(3000)));
+        assert_eq!(pbs_time_left(status), Some(Duration::from_secs(2880)));
     }
 
     proptest! {

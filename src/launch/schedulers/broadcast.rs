@@ -22,6 +22,8 @@ pub(crate) struct Broadcaster {
 impl Broadcaster {
     pub fn of(job: &Allocation, env: &Environment) -> Option<Self> {
         let name = match job.scheduler {
+            // It would write on the nodes of every component.
+            Scheduler::Slurm if env.get("SLURM_HET_SIZE").is_some() => return None,
             Scheduler::Slurm => "sbcast",
             Scheduler::Flux => "flux",
             Scheduler::Pbs | Scheduler::Lsf => return None,

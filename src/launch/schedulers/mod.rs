@@ -3,3 +3,4 @@
 pub(super) mod allocation;
 pub(super) mod broadcast;
 pub(super) mod refusal;
+pub(super) mod request;

@@ -1,19 +1,24 @@
 //! What schedulers and launchers print when they refuse a step, or hold it back.
 
-use crate::launch::launchers::TABLE;
+use crate::launch::launchers::{Description, TABLE};
 use crate::model::text::printable;
 
 /// The line of `output` in which a step was refused.
 pub(crate) fn refusal(output: &str) -> Option<String> {
     // Any launcher's words count: under Slurm, the others pass on srun's.
-    let refusals = || TABLE.iter().flat_map(|launcher| launcher.refusals);
+    let held = || output.lines().map(str::trim).rfind(|line| is_delay(line)).filter(|_| !output.lines().any(is_grant));
+    line_with(output, |launcher| launcher.refusals).or_else(|| node_refusal(output)).or_else(|| held().map(printable))
+}
+
+/// The line of `output` in which the network turned a node of the step away.
+pub(crate) fn node_refusal(output: &str) -> Option<String> {
+    line_with(output, |launcher| launcher.node_refusals)
+}
+
+fn line_with(output: &str, of: fn(&Description) -> &'static [(&'static str, &'static str)]) -> Option<String> {
+    let refusals = || TABLE.into_iter().flat_map(of);
     let refuses = |line: &&str| refusals().any(|(start, words)| line.starts_with(start) && line.contains(words));
-    let mut lines = output.lines().map(str::trim);
-    lines
-        .clone()
-        .find(refuses)
-        .or_else(|| lines.rfind(|line| is_delay(line)).filter(|_| !output.lines().any(is_grant)))
-        .map(printable)
+    output.lines().map(str::trim).find(refuses).map(printable)
 }
 
 /// Whether `line` says that a step that was held back may start.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::journal::plan::RunKind;
 use crate::journal::run::{Discovery, Ending, Run};
-use crate::model::factor::{Factor, IN_PLACE, Level};
+use crate::model::factor::{Factor, IN_PLACE, Level, varied};
 use crate::model::location::CacheState;
 use crate::model::outcome::Outcome;
 use crate::model::text::{OsText, counted, printable, seconds};
@@ -96,6 +96,14 @@ pub(crate) fn untested(run: &Run, cells: &[CellReport]) -> Vec<String> {
     if let Some(locations) = locations(cells, is_empty) {
         sentences.push(format!("On {locations}, no file was copied, so those cells do not test their location."));
     }
+    if let Some(how) = run.trials.iter().find_map(|trial| trial.seen.misplaced.as_ref()) {
+        sentences.push(format!("{how}, so those trials do not test their size. Check --launcher-args."));
+    }
+    // One cell is the user's job as it is. Only a comparison of locations or caches is spoilt.
+    let compares_files =
+        varied(&run.plan.cells).iter().any(|factor| [Factor::Location, Factor::Cache].contains(factor));
+    let always_cached = run.trials.iter().all(|trial| trial.seen.file_cache.is_some() || trial.outcome.is_failure());
+    sentences.extend(file_cache(run).filter(|_| compares_files && always_cached));
     let untried = cells.iter().filter(|cell| cell.summary.trials == 0).count();
     if (1..cells.len()).contains(&untried) && run.kind() != RunKind::FirstRun {
         sentences.push(format!("{untried} of the {} had no trial.", counted(cells.len(), "cell")));
@@ -108,6 +116,17 @@ pub(crate) fn untested(run: &Run, cells: &[CellReport]) -> Vec<String> {
         sentences.push(format!("The run stopped early: {error}."));
     }
     sentences.iter().map(|sentence| printable(sentence)).collect()
+}
+
+fn file_cache(run: &Run) -> Option<String> {
+    let name = run.trials.iter().find_map(|trial| trial.seen.file_cache.as_deref())?;
+    let without = match name {
+        "Spindle" => "Compare with and without it by --try SPINDLE_FLUXOPT=disable, or leave it out of the launch line",
+        _ => "Take its mount out of PYTHONPATH, PATH and LD_LIBRARY_PATH, or name that mount with --at DIR,existing",
+    };
+    Some(format!(
+        "{name} served the ranks' files from its own cache, which makes locations, and cold and warm, look alike. {without}."
+    ))
 }
 
 /// Sentences that belong with the verdict, but do not change the verdict.
@@ -186,6 +205,7 @@ pub(crate) fn warnings(run: &Run, cells: &[CellReport]) -> Vec<String> {
     let not_fresh = locations(cells, is_not_fresh);
     warnings.extend(not_fresh.map(|locations| format!("On {locations}, nothing is copied, so fresh trials ran cold.")));
     warnings.extend(leaks(cells));
+    warnings.extend(file_cache(run).filter(|sentence| !untested(run, cells).contains(sentence)));
     for location in run.locations.values() {
         let missing = location.abilities.iter().filter_map(|ability| Some((&ability.name, ability.error.as_ref()?)));
         warnings.extend(missing.map(|(name, error)| format!("On {}, {name} does not work: {error}.", location.name)));

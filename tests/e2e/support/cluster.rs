@@ -12,13 +12,18 @@ impl Sandbox {
     /// `root_lines` (see `env/cluster --help`). `$WORK` is the sandbox's working directory, which
     /// every node sees and which outlasts the cluster. `None` means that the test is skipped.
     pub fn on_cluster(&self, root_lines: &str, lines: &str) -> Option<Finished> {
+        self.in_allocation("", root_lines, lines)
+    }
+
+    /// As [`Sandbox::on_cluster`], in the allocation that these options of `salloc` give.
+    pub fn in_allocation(&self, options: &str, root_lines: &str, lines: &str) -> Option<Finished> {
         let mut command = self.command_as_caller(Path::new(env!("CARGO_MANIFEST_DIR")).join("env/cluster"));
         // The first start downloads packages.
         command.envs(std::env::vars_os().filter(|(name, _)| {
             let name = name.to_string_lossy().to_lowercase();
             name.ends_with("_proxy") || name == "launchprobe_cluster_cache"
         }));
-        command.env("WORK", self.path("")).args(["--root", root_lines, "bash", "-c", lines]);
+        command.env("WORK", self.path("")).args(["--salloc", options, "--root", root_lines, "bash", "-c", lines]);
         let finished = Self::finish(command);
         if finished.code == Some(CANNOT_START) {
             skip(&finished.stderr);
