@@ -26,6 +26,8 @@ pub mod experiment;
 
 pub mod agent;
 
+mod sampling;
+
 pub mod analysis;
 
 pub mod causes;

@@ -8,6 +8,7 @@ pub mod first_run;
 mod phrases;
 pub mod search;
 mod sentences;
+pub mod stacks;
 pub mod startup;
 mod stats;
 mod summary;

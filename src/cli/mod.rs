@@ -12,10 +12,12 @@ mod output;
 mod report;
 mod restore;
 mod run;
+mod stacks;
 mod stage;
 mod storm;
 mod terminal;
 mod tips;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -25,12 +27,16 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::agent;
 use crate::experiment::plan::built_in_program::installed_abis;
+use crate::experiment::watch::output as watched_output;
+use crate::protocol::sample_request;
 use exit::Exit;
 
 const EXAMPLES: &str = "\
 Examples:
   launchprobe run --at $HOME --at $SCRATCH -- python app.py
       Does the failure depend on where the program is installed?
+  launchprobe stacks --job 123456
+      Why does this job hang?
   launchprobe explain slurm-123.out
       What went wrong in a job that has ended?
   launchprobe doctor --wrap 'apptainer exec app.sif'
@@ -48,6 +54,10 @@ struct Cli {
 enum Command {
     /// Find what a start-up failure depends on
     Run(Box<run::Args>),
+    /// Run a job once, unchanged, and say where its ranks are if it hangs
+    Watch(watch::Args),
+    /// Say where the ranks of a running job are, and which of them the others wait for
+    Stacks(stacks::Args),
     Stage(Box<stage::Args>),
     /// Check, inside launched ranks, what MPI is about to need
     Doctor(Box<doctor::Args>),
@@ -73,6 +83,8 @@ impl Command {
     fn execute(self) -> Result<Exit> {
         match self {
             Self::Run(args) => run::execute(*args),
+            Self::Watch(args) => watch::execute(args),
+            Self::Stacks(args) => stacks::execute(args),
             Self::Doctor(args) => doctor::execute(*args),
             Self::Firstrun(args) => firstrun::execute(*args),
             Self::Stage(args) => stage::execute(*args),
@@ -111,6 +123,11 @@ pub fn main() -> ExitCode {
         }
         (Some(command), Some(root)) if command == agent::CHECK_COPY => {
             agent::check_copy(root.as_ref()).map(|()| Exit::Clean)
+        }
+        (Some(command), Some(request)) if command == sample_request::COMMAND => stacks::sample(&request),
+        (Some(command), None) if command == watched_output::RELAY => {
+            watched_output::relay();
+            Ok(Exit::Clean)
         }
         _ => parse().command.execute(),
     };

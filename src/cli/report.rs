@@ -29,7 +29,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The directory that run, firstrun, narrow or doctor stored. Several are compared with the first
+    /// The directory that run, watch, stacks, firstrun, narrow or doctor stored. Several are compared with the first
     #[arg(required = true, value_name = "RUN")]
     runs: Vec<PathBuf>,
     /// What is written [default: text, or as the name of --out ends]

@@ -19,5 +19,6 @@ pub mod stage;
 pub mod store;
 pub mod trial;
 pub mod user;
+pub(crate) mod watch;
 
 released_names!(experiment);

@@ -60,6 +60,9 @@ pub(crate) fn run(
     }
     let (started, limit) = (Instant::now(), deadline::within_budget(limit));
     die_with_parent(&mut command, Signal::SIGKILL);
+    // A caller that takes its signals from a queue has them blocked.
+    // SAFETY: setting the mask is async-signal-safe, and allocates nothing.
+    unsafe { command.pre_exec(|| Ok(nix::sys::signal::SigSet::empty().thread_set_mask()?)) };
     let child = command.stderr(writer).process_group(0).spawn()?;
     // The command holds the child's ends of the pipes.
     drop(command);

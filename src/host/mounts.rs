@@ -42,6 +42,11 @@ impl Mounts {
         Self::parse(&fs::read("/proc/self/mountinfo").unwrap_or_default())
     }
 
+    /// Those that another process sees.
+    pub(crate) fn of(pid: i32) -> Self {
+        Self::parse(&fs::read(format!("/proc/{pid}/mountinfo")).unwrap_or_default())
+    }
+
     pub(super) fn parse(mountinfo: &[u8]) -> Self {
         Self(mountinfo.split(|&byte| byte == b'\n').filter_map(Mount::parse).collect())
     }

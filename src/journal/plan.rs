@@ -46,6 +46,8 @@ pub enum RunKind {
     FirstRun,
     Narrow,
     Doctor,
+    /// Also `stacks`.
+    Watch,
 }
 
 /// The software that one variant found.

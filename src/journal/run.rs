@@ -12,6 +12,7 @@ use crate::model::boot::{Boot, OWN_ROUND, Sample};
 use crate::model::doctor_report::DoctorReport;
 use crate::model::factor::{Cell, Factor};
 use crate::model::location::Filesystem;
+use crate::model::snapshot::{Snapshot, WatchedExit};
 use crate::model::startup::Ability;
 use crate::model::text::OsText;
 use crate::model::trial::Trial;
@@ -46,6 +47,10 @@ pub enum Entry {
     Search(SearchEntry),
     /// `doctor` made its checks.
     Checked(Box<DoctorReport>),
+    /// `watch` or `stacks` looked at a launch.
+    Snapshot(Box<Snapshot>),
+    /// The command that `watch` ran has ended.
+    Watched(WatchedExit),
     /// A location gets no more trials.
     Retired(Retired),
     /// `firstrun` read its nodes' state. A later one replaces it.
@@ -196,6 +201,9 @@ pub struct Run {
     pub search: Search,
     /// What `doctor` found, if this is its run.
     pub checkup: Option<DoctorReport>,
+    /// What `watch` or `stacks` saw, if this is its run.
+    pub snapshots: Vec<Snapshot>,
+    pub watched_exit: Option<WatchedExit>,
     /// For `firstrun`: its nodes.
     pub boot: Option<Boot>,
     /// And those of each boot that was gathered.
@@ -225,6 +233,8 @@ impl Run {
             retired: Vec::new(),
             search: Search::default(),
             checkup: None,
+            snapshots: Vec::new(),
+            watched_exit: None,
             boot: None,
             gathered: Vec::new(),
             warnings: Vec::new(),
@@ -270,6 +280,8 @@ impl Run {
             }
             Entry::Search(step) => self.search.add(step),
             Entry::Checked(checkup) => self.checkup = Some(*checkup),
+            Entry::Snapshot(snapshot) => self.snapshots.push(*snapshot),
+            Entry::Watched(exit) => self.watched_exit = Some(exit),
             Entry::Boot(boot) => self.boot = Some(*boot),
             Entry::Gathered(sample) => self.gather(*sample),
             Entry::Retired(retired) => self.retired.push(retired),

@@ -38,3 +38,4 @@ pub(crate) fn seeded() -> proptest::test_runner::Config {
         ..Default::default()
     }
 }
+pub mod snapshot;

@@ -7,4 +7,5 @@ pub(crate) mod node_error;
 pub mod node_task;
 pub mod order;
 pub mod record;
+pub(crate) mod sample_request;
 pub mod sender;

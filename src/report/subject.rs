@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::formats::page::Page;
-use super::sections::{doctor, narrow, narrow_words, run};
+use super::sections::{doctor, narrow, narrow_words, run, stacks};
 use super::summary::Summary;
 use crate::journal::plan::RunKind;
 use crate::journal::run::Run;
@@ -19,6 +19,8 @@ pub(crate) enum Subject<'a> {
     Search(&'a Run, &'a Goal),
     /// `doctor`'s checks.
     Doctor(&'a Run, &'a DoctorReport),
+    /// The snapshots of `watch` or `stacks`.
+    Watch(&'a Run),
 }
 
 impl<'a> Subject<'a> {
@@ -26,6 +28,7 @@ impl<'a> Subject<'a> {
         match (run.kind(), &run.checkup, &run.search.goal) {
             (RunKind::Doctor, Some(checkup), _) => Self::Doctor(run, checkup),
             (RunKind::Narrow, _, Some(goal)) => Self::Search(run, goal),
+            (RunKind::Watch, ..) => Self::Watch(run),
             // So is a doctor's run or a search that was killed before it stored anything.
             _ => Self::Run(Box::new(Summary::of(run))),
         }
@@ -34,7 +37,7 @@ impl<'a> Subject<'a> {
     pub fn source(&self) -> &'a Run {
         match self {
             Self::Run(summary) => summary.source,
-            Self::Search(run, _) | Self::Doctor(run, _) => run,
+            Self::Search(run, _) | Self::Doctor(run, _) | Self::Watch(run) => run,
         }
     }
 
@@ -45,6 +48,8 @@ impl<'a> Subject<'a> {
             Self::Run(_) => "run",
             Self::Search(..) => "narrow",
             Self::Doctor(..) => "doctor",
+            Self::Watch(run) if run.plan.settings.program.argv.is_empty() => "stacks",
+            Self::Watch(_) => "watch",
         }
     }
 
@@ -54,6 +59,7 @@ impl<'a> Subject<'a> {
             Self::Run(summary) => summary.summary.clone(),
             Self::Search(run, goal) => narrow_words::sentences(run, goal),
             Self::Doctor(_, checkup) => doctor::sentences(checkup),
+            Self::Watch(run) => stacks::sentences(run),
         }
     }
 
@@ -63,6 +69,7 @@ impl<'a> Subject<'a> {
             Self::Run(summary) => serde_json::to_string_pretty(summary),
             Self::Search(run, goal) => serde_json::to_string_pretty(&narrow::json(run, goal)),
             Self::Doctor(_, checkup) => serde_json::to_string_pretty(checkup),
+            Self::Watch(run) => serde_json::to_string_pretty(&stacks::json(run)),
         }?)
     }
 
@@ -72,6 +79,7 @@ impl<'a> Subject<'a> {
             Self::Run(summary) => run::write(page, summary),
             Self::Search(run, goal) => narrow::write(page, run, goal),
             Self::Doctor(_, checkup) => doctor::write(page, checkup),
+            Self::Watch(run) => stacks::write(page, run),
         }
     }
 }

@@ -56,8 +56,7 @@ fn a_gpu_for_each_rank_is_checked_in_the_ranks() {
     let sandbox = Sandbox::new();
     let run = format!("launchprobe run {QUICK} --launcher srun --launcher-args='--gpus-per-task 1");
     let lines = format!("{run}' --out $WORK/run -- true; {run} --task-prolog=/mnt/shared/hide' -- true");
-    let hide =
-        r"printf '#!/bin/sh\necho export CUDA_VISIBLE_DEVICES=-1\n' >hide; chmod +x hide";
+    let hide = r"printf '#!/bin/sh\necho export CUDA_VISIBLE_DEVICES=-1\n' >hide; chmod +x hide";
     let Some(run) = sandbox.in_allocation("-N 4 -n 8 --gpus-per-task 1", hide, &lines) else { return };
     let run = run.exits(0);
     assert_eq!(run.stdout.matches("Each rank was to have 1 GPU, and some see 0.").count(), 1, "{run}");

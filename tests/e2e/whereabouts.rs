@@ -74,7 +74,7 @@ fn a_rank_that_calls_mpi_abort_is_no_victim() {
 fn a_hang_in_a_users_program_gives_each_groups_state_and_stack() {
     let sandbox = Sandbox::new();
     sandbox.compile("mpicc", "stray.c", "stray", &[]);
-    // Spinning ranks would take the cores from eu-stack, which has two seconds.
+    // Spinning ranks would take the cores from the sampler, which has three seconds.
     let wrap = format!("timeout 200 {}", sandbox.calm_waiting());
     let options = format!("--no-discover --no-in-place --at . --timeout 10s --base-wrap '{wrap}' -- ./stray sleep");
     let (trial, text) = failed_trial(&sandbox, &options);

@@ -110,7 +110,7 @@ impl<'a> Instruments<'a> {
     /// Says where a rank is at its deadline.
     pub fn report_stuck(&self, pid: Pid, sender: &Sender) {
         let advancing = self.progress_now(pid) != self.progress;
-        self.send_located(Stuck { advancing, ..stuck::inspect(pid, true) }, sender);
+        self.send_located(Stuck { advancing, ..stuck::inspect(pid) }, sender);
     }
 
     /// Sends the trace so far, while the launcher still reads.

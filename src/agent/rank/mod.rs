@@ -7,6 +7,5 @@ pub mod meet;
 pub(crate) mod parent;
 pub mod place;
 pub(crate) mod signals;
-pub(crate) mod stack;
 pub(crate) mod stuck;
 mod surroundings;

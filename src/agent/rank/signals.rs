@@ -60,7 +60,7 @@ impl Signals {
         let (inherited, agent) = (self.inherited, getpid());
         die_with_parent(command, Signal::SIGKILL);
         let in_child = move || {
-            // Under Yama, eu-stack and gdb may attach only as the descendants of a named tracer. The
+            // Under Yama, the sampler may attach only as a descendant of a named tracer. The
             // node's other ranks gain nothing by it, and without Yama it fails harmlessly.
             // SAFETY: PR_SET_PTRACER takes a number, and touches no memory.
             unsafe { libc::prctl(libc::PR_SET_PTRACER, agent.as_raw() as libc::c_ulong) };

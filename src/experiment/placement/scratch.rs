@@ -70,6 +70,8 @@ impl Scratch {
             })
         };
         cx.design.site.exe = ship(&exe)?;
+        // The agent reads stacks through it.
+        ship(&std::env::current_exe()?)?;
         let built_in = cx.design.settings.program.is_built_in();
         for probe in cx.design.stacks.iter_mut().filter_map(|stack| stack.argv.first_mut()) {
             if built_in && Path::new(probe).parent() == exe.parent() {

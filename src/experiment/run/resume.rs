@@ -18,7 +18,10 @@ pub(crate) fn reopen(dir: &Path, flags: &Settings) -> Result<(Design, Store)> {
     let (mut store, shown) = (Store::reopen(dir)?, dir.display());
     let (run, plan) = (&store.run, &store.run.plan);
     ensure!(run.kind() != RunKind::Narrow, "{shown} holds a search. Go on with 'launchprobe narrow --resume'");
-    ensure!(run.is_resumable(), "{shown} was stored by doctor or firstrun, which cannot be resumed. Run that again");
+    ensure!(
+        run.is_resumable(),
+        "{shown} was stored by doctor, watch or firstrun, which cannot be resumed. Run that again"
+    );
     std::env::set_current_dir(plan.cwd.path())
         .with_context(|| format!("cannot enter {}, where the run was started", plan.cwd))?;
     let design = Design::new(plan_file::overlay(&plan.settings, flags)?)?;

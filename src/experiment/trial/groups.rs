@@ -17,13 +17,23 @@ const NAMED_PLACES: usize = 4;
 /// The largest group first. `first` is the first rank to fail, which is no victim however it ended.
 pub(crate) fn groups(tally: &RankRecords, first: Option<u32>) -> Vec<Group> {
     let mut members: BTreeMap<_, Vec<(u32, &RankMessages)>> = BTreeMap::new();
+    // A rank is not set apart merely because its stack could not be read.
+    let mut calls = BTreeMap::new();
+    tally
+        .ranks
+        .iter()
+        .filter_map(|heard| heard.stuck.as_ref()?.call())
+        .for_each(|call| *calls.entry(call).or_insert(0) += 1);
+    let usual_call = calls.into_iter().max_by_key(|&(_, count)| count).map(|(call, _)| call);
     for (rank, heard) in tally.numbered() {
         let fate = if first == Some(rank) { Fate::Failed } else { fate(tally, heard) };
         let stuck = heard.stuck.as_deref();
         // Waiting ranks flicker between these two. One in any other state may be what they wait for.
         let state =
             stuck.and_then(|stuck| stuck.state.as_deref()).filter(|state| !["running", "sleeping"].contains(state));
-        members.entry((fate, heard.phase(), stuck.and_then(Stuck::call), state)).or_default().push((rank, heard));
+        let blocked_on = stuck.and_then(|stuck| stuck.blocked_on.as_deref());
+        let call = stuck.and_then(|stuck| stuck.call().or(usual_call.filter(|_| stuck.no_stack.is_some())));
+        members.entry((fate, heard.phase(), call, (state, blocked_on))).or_default().push((rank, heard));
     }
     let group = |((fate, phase, ..), members): ((_, _, _, _), Vec<(u32, &RankMessages)>)| Group {
         fate,

@@ -67,6 +67,9 @@ impl<'a> Comparison<'a> {
             (Subject::Run(_), Subject::Run(_)) => results::sentences(&cells, run, name),
             (Subject::Doctor(..), Subject::Doctor(..)) => checks::sentences(&checks, run, name),
             (Subject::Search(first, a), Subject::Search(later, b)) => vec![searches((first, a), (later, b), name)],
+            (Subject::Watch(_), Subject::Watch(_)) => {
+                vec![format!("A and {name} are single launches, so only their surroundings are compared.")]
+            }
             (first, later) => vec![format!(
                 "A was stored by {} and {name} by {}, so their results cannot be compared.",
                 first.command(),

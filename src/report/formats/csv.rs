@@ -1,14 +1,18 @@
-//! Runs as CSV: one row a trial, with the same columns whatever was run, or one row a result of `doctor`.
+//! Runs as CSV: one row a trial, with the same columns whatever was run, or one row a result of `doctor` or a group of ranks.
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use serde::Serialize;
 
+use crate::analysis::stacks::whereabouts;
+use crate::journal::plan::RunKind;
 use crate::journal::run::Run;
 use crate::model::doctor_report::Status;
 use crate::model::factor::{Factor, Level};
+use crate::model::hostlist;
 use crate::model::phase::Phase;
+use crate::model::snapshot::RankGroup;
 use crate::model::text::printable;
 use crate::model::trial::Trial;
 use crate::report::cell::level_name;
@@ -40,26 +44,53 @@ const BEFORE_FACTORS: [&str; 4] = ["directory", "trial", "round", "started"];
 const BEFORE_PHASES: [&str; 6] = ["job", "filesystem", "cache_state", "outcome", "failed", "wall_s"];
 const AFTER_PHASES: [&str; 7] = ["cause", "first_rank", "first_node", "summary", "error", "output", "rerun"];
 const OF_CHECKS: [&str; 7] = ["directory", "started", "check", "status", "nodes", "detail", "advice"];
+const OF_GROUPS: [&str; 9] =
+    ["directory", "taken", "ranks", "nodes", "suspect", "moving", "call", "blocked_on", "where"];
 
 type Writer = csv::Writer<Vec<u8>>;
 
-/// What the rows are: "trials" or "checks". `None` if `runs` mix the two.
+/// What the rows are: "trials", "checks" or "groups". `None` if `runs` mix them.
 pub(crate) fn contents(runs: &[&Run]) -> Option<&'static str> {
-    match runs.iter().filter(|run| run.checkup.is_some()).count() {
-        0 => Some("trials"),
-        count => (count == runs.len()).then_some("checks"),
-    }
+    let rows = |run: &&Run| match run.kind() {
+        RunKind::Watch => "groups",
+        _ if run.checkup.is_some() => "checks",
+        _ => "trials",
+    };
+    let first = runs.first().map_or("trials", rows);
+    runs.iter().all(|run| rows(run) == first).then_some(first)
 }
 
-/// The trials, or the checks, of all `runs`. What is unknown is empty.
+/// The trials, the checks or the groups of ranks of all `runs`. What is unknown is empty.
 pub fn render(runs: &[&Run]) -> Result<String> {
-    ensure!(
-        contents(runs).is_some(),
-        "doctor's checks and the trials of a run have other columns. Make a CSV file of each"
-    );
     let mut writer = Writer::from_writer(Vec::new());
-    if runs.iter().any(|run| run.checkup.is_some()) { checks(&mut writer, runs) } else { trials(&mut writer, runs) }?;
+    match contents(runs) {
+        Some("checks") => checks(&mut writer, runs),
+        Some("groups") => groups(&mut writer, runs),
+        Some(_) => trials(&mut writer, runs),
+        None => bail!("doctor's checks, snapshots and the trials of a run have other columns. Make a CSV file of each"),
+    }?;
     Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+fn groups(writer: &mut Writer, runs: &[&Run]) -> Result<()> {
+    writer.write_record(OF_GROUPS)?;
+    for (run, snapshot) in runs.iter().flat_map(|run| run.snapshots.iter().map(move |snapshot| (run, snapshot))) {
+        for RankGroup { ranks, nodes, position, .. } in &snapshot.groups {
+            let row: [String; OF_GROUPS.len()] = [
+                run.plan.dir.to_string(),
+                snapshot.taken.clone(),
+                hostlist::ranges(ranks.iter().copied()),
+                hostlist::fold(nodes),
+                ranks.first().is_some_and(|rank| snapshot.suspects.binary_search(rank).is_ok()).to_string(),
+                position.moving.to_string(),
+                position.call.clone().unwrap_or_default(),
+                position.blocked_on.clone().unwrap_or_default(),
+                whereabouts(position),
+            ];
+            writer.write_record(row.map(|field| as_text(&field)))?;
+        }
+    }
+    Ok(())
 }
 
 /// A check has a row for each group of nodes that fared alike.

@@ -157,6 +157,12 @@ fn ranks(page: &mut Page, group: &Group) {
         let whose = if group.count == 1 { "State" } else { "State of one" };
         page.prose(2, &format!("{whose}: {state}{channel}.{no_stack}"));
     }
+    if let Some(path) = &stuck.blocked_on {
+        page.prose(2, &format!("Blocked on {path} ({}).", stuck.filesystem.as_deref().unwrap_or("unknown")));
+    }
+    if let Some(module) = &stuck.importing {
+        page.prose(2, &format!("Importing {module}."));
+    }
     if !stuck.stack.is_empty() {
         page.verbatim(3, &stuck.stack.join("\n"));
     }

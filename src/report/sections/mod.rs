@@ -14,5 +14,6 @@ pub(crate) mod peers;
 pub mod preview;
 pub(crate) mod rerun;
 pub mod run;
+pub(crate) mod stacks;
 pub(crate) mod startup;
 pub(crate) mod timings;

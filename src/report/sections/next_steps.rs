@@ -11,7 +11,11 @@ pub fn general(diagnosis: &Diagnosis) -> Vec<&'static str> {
     let is_silent = diagnosis.first_error().is_none();
     let steps = [
         (is_silent, "If the job failed, explain its other files too, and look at its exit code."),
-        (is_silent, "If it hangs, `launchprobe run -- PROGRAM` shows where each rank is."),
+        (is_silent, "If it hangs now, `launchprobe stacks --job ID` shows where each rank is."),
+        (
+            true,
+            "Next time, start it as `launchprobe watch -- COMMAND`, which looks at the ranks if the job stalls or runs out of time.",
+        ),
         (
             was_killed,
             "If nothing else killed the rank, memory may have run out: see `dmesg` on its node, or MaxRSS in `sacct`.",

@@ -17,6 +17,7 @@ use serde::Serialize;
 
 use super::page::Page;
 use crate::model::doctor_report::Status;
+use crate::model::exit;
 use crate::report::subject::Subject;
 use crate::report::summary::Summary;
 
@@ -44,6 +45,11 @@ pub fn of_one(subject: &Subject, page: &Page) -> Result<String> {
             context! { badge => summary.verdict, tone => summary.verdict, charts => charts(summary) }
         }
         Subject::Search(run, _) => context! { badge => "narrow", jobs => bars::jobs(run) },
+        Subject::Watch(run) => {
+            let has_failed = run.watched_exit.as_ref().is_some_and(|exit| exit.status != exit::Status::Code(0));
+            let has_suspects = run.snapshots.iter().any(|snapshot| !snapshot.suspects.is_empty());
+            context! { badge => subject.command(), tone => (has_failed || has_suspects).then_some("finding") }
+        }
         Subject::Doctor(_, checkup) => {
             let tone = match checkup.checks.iter().map(|check| check.status).max() {
                 Some(Status::Fail) => "finding",
