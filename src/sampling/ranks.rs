@@ -103,6 +103,8 @@ impl Processes {
         let Scope::Variable(name, value) = scope else { return true };
         let wanted = value.clone().or_else(|| std::env::var(name).ok()).unwrap_or_default();
         let found = self.environments.get(&pid).and_then(|env| env.get(name));
+        // Flux begins an id with either letter, as the locale allows.
+        let (found, wanted) = (found.map(|found| found.replace('ƒ', "f")), wanted.replace('ƒ', "f"));
         found.is_some_and(|found| found == wanted || found.split('/').any(|part| part == wanted && !part.is_empty()))
     }
 

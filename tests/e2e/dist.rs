@@ -149,9 +149,10 @@ fn on_aarch64_under_qemu() {
     let sandbox = unpacked("aarch64", "");
     let lines = "uname -m; launchprobe run -n 2 --workload gather,collectives --at copy=. --trials 1 \
                  --timeout 5m --format json >report.json; grep -e verdict -e '\"mpi\"' report.json; \
-                 launchprobe stage --to . -- sh -c 'cat data'; find launchprobe-* -name data";
-    sandbox.write("lines", format!("echo found by discovery >data; {lines}"));
+                 launchprobe stage --to . -- sh -c 'mpichversion; true'; find launchprobe-* -name mpichversion; \
+                 mkfifo pipe; sh -c 'cat pipe; true' & sleep 2; launchprobe stacks --pid $!; kill $!; echo >pipe";
+    sandbox.write("lines", lines);
     prepare(&sandbox, concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/boot_aarch64.sh sw lines >console"));
     let console = sandbox.shell("cat console").prints("aarch64").prints("MPICH");
-    console.prints(r#""verdict": "healthy""#).prints("/home/data");
+    console.prints(r#""verdict": "healthy""#).prints("/mpi/bin/mpichversion").prints("blocked in open of /home/pipe");
 }

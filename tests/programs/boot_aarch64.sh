@@ -13,7 +13,8 @@ apt-get "${apt[@]}" update
 kernel=$(apt-cache "${apt[@]}" depends linux-image-cloud-arm64 | awk '/Depends: linux-image/ { print $2; exit }')
 apt-get "${apt[@]}" download "$kernel" busybox-static
 for package in *.deb; do dpkg-deb -x "$package" debian; done
-python3 -m pip install --quiet --platform manylinux_2_28_aarch64 --only-binary :all: --no-deps --target mpi mpich==4.3.2
+python3 -m pip download --quiet --platform manylinux_2_28_aarch64 --only-binary :all: --no-deps mpich==4.3.2
+busybox unzip -q mpich-*.whl && mv mpich-*.data/data mpi && chmod +x mpi/bin/*
 
 cp "$(find debian -path '*/bin/busybox' -type f)" root/bin
 cp -r "$1" root/sw && cp "$2" root/lines

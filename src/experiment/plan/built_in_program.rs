@@ -83,7 +83,7 @@ impl BuiltInProgram {
         let (mut candidates, meant) = found.context("the search for an MPI library hangs. Check LD_LIBRARY_PATH")?;
         candidates.sort_by_cached_key(|one| Reverse(one.mpi.as_ref().map(|mpi| meant.likeness(mpi))));
         // A library that is only a name was not found.
-        let fits = |mpi: &Mpi| mpi.library.is_absolute() && meant.fits(mpi);
+        let fits = |mpi: &Mpi| mpi.library.is_absolute() && (name.is_some() || meant.fits(mpi));
         candidates.retain(|one| one.mpi.as_ref().is_none_or(fits));
         if candidates.is_empty() {
             bail!(

@@ -209,7 +209,7 @@ impl Job {
         }
         ensure!(!answered.is_empty(), "no node answered. Check that the nodes see launchprobe{}", rest.quote());
         // A scheduler may know its nodes by other names than their own.
-        if answered.len() < hosts.len() {
+        if hosts.iter().any(|host| answered.contains(short_name(host))) {
             answers.silent = hosts.iter().filter(|host| !answered.contains(short_name(host))).cloned().collect();
         }
         Ok(answers)
