@@ -49,7 +49,7 @@ pub(crate) fn sample(request: &SampleRequest) -> Vec<NodeSample> {
         subjects
             .iter()
             .zip(looks)
-            .try_for_each(|(subject, looks)| done.send(rank::locate(subject, &looks, &mut objects)))
+            .all(|(subject, looks)| done.send(rank::locate(subject, &looks, &mut objects)).is_ok())
     });
     let mut located = std::iter::from_fn(|| results.recv_timeout(UNWIND_TIMEOUT).ok()).fuse();
 
