@@ -255,7 +255,7 @@ fn sizes_refusals_and_delays_are_the_schedulers_business() {
     let lines = "run='launchprobe run --at /mnt/shared --no-in-place --no-discover --trials 1'
         $run -N 1,3 --ranks-per-node 2 --launcher-args=-c2 -- $WORK/app >/dev/null
         $run -n 5 --ranks-per-node 4 -- $WORK/app >/dev/null
-        $run --launcher-args=--gres=gpu:1 -- $WORK/app >$WORK/refused 2>&1; echo exit $?
+        $run --launcher-args=--gres=fpga:1 -- $WORK/app >$WORK/refused 2>&1; echo exit $?
         $run --launcher-args='--exclusive -c1' --format json --before 'touch hold; until [ -e held ]; do sleep 0.1; done' \
             --cache warm --out delayed -- /bin/true >$WORK/delayed &
         until [ -e hold ]; do sleep 0.1; done; srun -n32 sh -c 'touch held; sleep 2'; wait";

@@ -38,7 +38,7 @@ fn flux_inside_a_slurm_job_is_the_allocation() {
     let job = "PATH=$PWD/site:$PATH FLUX_URI=local:///none SLURM_JOB_ID=1 SLURM_JOB_NODELIST=other";
     let run = sandbox.shell(&format!("{job} launchprobe run --dry-run -N 3 --ranks-per-node 2 -- true"));
     run.exits(0)
-        .prints("flux run --nodes=3 --ntasks=6 '--requires=host:f[08-10]'")
+        .prints("flux run --verbose --nodes=3 --tasks-per-node=2 '--requires=host:f[08-10]'")
         .prints(" agent ORDER\n")
         .prints("Nothing was launched");
 }
@@ -71,7 +71,8 @@ fn the_site_plans_give_their_sites_command_lines() {
     let plans = [
         ("perlmutter", 8, "srun --nodes=77 --ntasks=308 --ntasks-per-node=4 "),
         ("frontier", 6, " -c7 --gpus-per-task=1 --gpu-bind=closest "),
-        ("aurora", 6, "mpiexec -n 768 --no-transfer --ppn 12 --depth=8 "),
+        ("aurora", 6, "mpiexec -n 768 --no-transfer --ppn 12 --cpu-bind=list:1-8:9-16:"),
+        ("tuolumne", 6, "flux run --verbose --nodes="),
     ];
     for (site, cells, words) in plans {
         let plan = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("env/plans/{site}.toml"));

@@ -25,8 +25,14 @@ def operate(choose: random.Random, path: str, other: str) -> None:
     elif kind == 8:
         shutil.rmtree(path)
     elif kind == 9:
-        with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
-            mapped[-1] ^= 1
+        # In a child, since the writer dies of SIGBUS if another rank truncates the file.
+        if os.fork() == 0:
+            try:
+                with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+                    mapped[-1] ^= 1
+            finally:
+                os._exit(0)
+        os.wait()
     elif kind == 10:
         os.chmod(path, 0o700)
         os.utime(path)
