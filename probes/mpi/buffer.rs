@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut, Range};
 use std::slice;
 
-use mpi::Count;
+use rsmpi::Count;
 
 pub const WORD: usize = size_of::<u64>();
 const PAGE: usize = 4096;
@@ -76,7 +76,7 @@ impl Blocks {
         Count::try_from(blocks.total).is_ok().then_some(blocks)
     }
 
-    pub fn ranges(&self) -> impl Iterator<Item = (mpi::Rank, Range<usize>)> {
+    pub fn ranges(&self) -> impl Iterator<Item = (rsmpi::Rank, Range<usize>)> {
         let range = |(&start, &count): (&Count, &Count)| start as usize..(start + count) as usize;
         (0..).zip(self.starts.iter().zip(&self.counts).map(range))
     }

@@ -6,10 +6,10 @@ use crate::buffer::{Blocks, Buffer, WORD};
 use crate::job::{Call, Job, Pace};
 use crate::pattern::{EVERYONE, Pattern};
 use launchprobe::model::text::counted;
-use mpi::Rank;
-use mpi::collective::SystemOperation;
-use mpi::datatype::{Partition, PartitionMut};
-use mpi::traits::{Communicator, CommunicatorCollectives, Root};
+use rsmpi::Rank;
+use rsmpi::collective::SystemOperation;
+use rsmpi::datatype::{Partition, PartitionMut};
+use rsmpi::traits::{Communicator, CommunicatorCollectives, Root};
 
 const ROOT: Rank = 0;
 const PACE: Pace = Pace { iterations: 10, enough: Duration::from_secs(1) };

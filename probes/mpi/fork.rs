@@ -9,11 +9,11 @@ use std::ptr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use mpi::traits::{Communicator, Destination, Source};
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork, pipe2};
+use rsmpi::traits::{Communicator, Destination, Source};
 
 use crate::buffer::Buffer;
 use crate::job::{Call, Job, Pace};
@@ -65,7 +65,7 @@ impl Exchange<'_> {
         let Self { job, sent, received } = self;
         let (to, from) = job.neighbours(job.ranks / 2);
         job.time(call, || {
-            mpi::request::scope(|scope| {
+            rsmpi::request::scope(|scope| {
                 let receive = job.world.process_at_rank(from).immediate_receive_into(scope, &mut **received);
                 let send = job.world.process_at_rank(to).immediate_send(scope, &**sent);
                 meanwhile();

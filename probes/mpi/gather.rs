@@ -6,10 +6,10 @@
 
 use std::time::Duration;
 
-use mpi::Rank;
-use mpi::collective::SystemOperation;
-use mpi::datatype::PartitionMut;
-use mpi::traits::{Communicator, CommunicatorCollectives, Root};
+use rsmpi::Rank;
+use rsmpi::collective::SystemOperation;
+use rsmpi::datatype::PartitionMut;
+use rsmpi::traits::{Communicator, CommunicatorCollectives, Root};
 
 use crate::buffer::{Blocks, Buffer, WORD};
 use crate::job::{Job, Pace};

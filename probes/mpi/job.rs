@@ -9,10 +9,10 @@ use crate::stopwatch::Stopwatch;
 use launchprobe::model::built_in::WrongData;
 use launchprobe::model::text::{counted, seconds};
 use launchprobe::model::workload::Workload;
-use mpi::Rank;
-use mpi::collective::SystemOperation;
-use mpi::topology::SimpleCommunicator;
-use mpi::traits::{Communicator, CommunicatorCollectives};
+use rsmpi::Rank;
+use rsmpi::collective::SystemOperation;
+use rsmpi::topology::SimpleCommunicator;
+use rsmpi::traits::{Communicator, CommunicatorCollectives};
 
 /// The bytes that a rank may send, and receive, at once, unless `sizes` asks for larger messages.
 const MEMORY: usize = 64 << 20;

@@ -1,5 +1,6 @@
 //! The built-in program: goes through the phases of an MPI job's life, and reports the start of each phase.
 
+mod broadcast;
 mod buffer;
 mod collectives;
 mod fork;
@@ -23,9 +24,9 @@ use launchprobe::model::phase::Phase;
 use launchprobe::model::workload::{Kind, Workload};
 use launchprobe::probes::{peer, storm};
 use launchprobe::protocol::record::Record;
-use mpi::Threading;
-use mpi::traits::{Communicator, CommunicatorCollectives};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use rsmpi::Threading;
+use rsmpi::traits::{Communicator, CommunicatorCollectives};
 
 use job::Job;
 use reporter::Reporter;
@@ -49,6 +50,9 @@ struct Args {
     /// Print the version and the MPI library as JSON, without starting MPI
     #[arg(long)]
     describe: bool,
+    /// Write FILE, which one rank reads, to the standard output of every rank. Staging uses this
+    #[arg(long, value_name = "FILE")]
+    broadcast: Option<PathBuf>,
 }
 
 fn main() {
@@ -56,7 +60,12 @@ fn main() {
     let args = Args::parse();
     restore_fault_signals();
     do_without_gpu_transport();
-    if let Err(error) = if args.describe { describe() } else { go_through_phases(&args, &reporter) } {
+    let done = match &args.broadcast {
+        Some(file) => broadcast::run(file),
+        None if args.describe => describe(),
+        None => go_through_phases(&args, &reporter),
+    };
+    if let Err(error) = done {
         reporter.refuse(format!("{error:#}"));
     }
 }
@@ -88,7 +97,7 @@ fn do_without_gpu_transport() {
 }
 
 fn describe() -> Result<()> {
-    let library = mpi::environment::library_version().context("MPI's version is not text")?;
+    let library = rsmpi::environment::library_version().context("MPI's version is not text")?;
     // Open MPI lists its build's details after a comma, and MPICH on further lines.
     let library = library.split(['\n', '\0']).next().and_then(|line| line.split(", package").next());
     let words = library.unwrap_or_default().split_whitespace().filter(|&word| word != "Version:");
@@ -111,7 +120,7 @@ fn go_through_phases(args: &Args, reporter: &Reporter) -> Result<()> {
 
     reporter.enter(Phase::Init);
     let wanted = if args.workload.kind == Kind::Threads { Threading::Multiple } else { Threading::Single };
-    let (universe, _) = mpi::initialize_with_threading(wanted).context("MPI was initialised before main")?;
+    let (universe, _) = rsmpi::initialize_with_threading(wanted).context("MPI was initialised before main")?;
     let world = universe.world();
     reporter.enter(Phase::FirstCollective);
     reporter.send(&Record::World(world.size().unsigned_abs()));

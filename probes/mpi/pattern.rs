@@ -1,6 +1,6 @@
 //! What each message must hold. Both ends compute the content, so nothing is taken on trust from MPI.
 
-use mpi::Rank;
+use rsmpi::Rank;
 
 use crate::buffer::{Buffer, WORD};
 

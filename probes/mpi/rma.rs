@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mpi::Rank;
+use rsmpi::Rank;
 
 use crate::buffer::{Buffer, WORD};
 use crate::job::{Call, Job, Pace};

@@ -8,11 +8,11 @@ use crate::buffer::Buffer;
 use crate::job::{Call, Job, Pace};
 use crate::pattern::Pattern;
 use launchprobe::model::text::counted;
-use mpi::topology::SimpleCommunicator;
-use mpi::traits::{Communicator, Destination, Source};
-use mpi::{Rank, Tag, Threading};
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
+use rsmpi::topology::SimpleCommunicator;
+use rsmpi::traits::{Communicator, Destination, Source};
+use rsmpi::{Rank, Tag, Threading};
 
 const SIZES: [usize; 4] = [1 << 10, 8 << 10, 64 << 10, 71_024];
 const THREADS: [usize; 4] = [1, 2, 3, 4];
@@ -34,7 +34,7 @@ struct Lane<'a> {
 }
 
 pub fn run(job: &Job) {
-    let granted = mpi::environment::threading_support();
+    let granted = rsmpi::environment::threading_support();
     if granted != Threading::Multiple {
         let granted = format!("{granted:?}").to_uppercase();
         job.reporter.refuse(format!(
@@ -110,7 +110,7 @@ impl Lane<'_> {
     fn exchange(&mut self, call: &Call, to: Rank, from: Rank) {
         let (to, from) = (self.communicator.0.process_at_rank(to), self.communicator.0.process_at_rank(from));
         let Self { tag, sent, received, .. } = self;
-        mpi::request::scope(|scope| {
+        rsmpi::request::scope(|scope| {
             let receives =
                 received.iter_mut().map(|into| from.immediate_receive_into_with_tag(scope, &mut **into, *tag));
             let mut requests: Vec<_> = receives.collect();

@@ -6,9 +6,9 @@
 use std::ffi::{c_int, c_void};
 use std::ptr;
 
-use mpi::topology::SimpleCommunicator;
-use mpi::traits::{AsRaw, Communicator, CommunicatorCollectives, Group};
-use mpi::{Rank, ffi};
+use rsmpi::topology::SimpleCommunicator;
+use rsmpi::traits::{AsRaw, Communicator, CommunicatorCollectives, Group};
+use rsmpi::{Rank, ffi};
 
 use crate::buffer::{Buffer, WORD};
 

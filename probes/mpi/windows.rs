@@ -4,8 +4,8 @@
 
 use std::time::Duration;
 
-use mpi::topology::Color;
-use mpi::traits::Communicator;
+use rsmpi::topology::Color;
+use rsmpi::traits::Communicator;
 
 use crate::buffer::Buffer;
 use crate::job::{Job, Pace};

@@ -16,7 +16,6 @@ use crate::host::deadline;
 use crate::launch::Identity;
 use crate::model::environment::Environment;
 use crate::model::launcher::LauncherKind;
-use crate::model::text::{OsText, counted};
 use crate::stage::{Changes, Sources};
 
 /// The original's filesystem may be the reason for the copy.
@@ -34,20 +33,10 @@ pub fn check_copy(root: &Path) -> Result<()> {
     ensure!(
         changes.code.is_empty(),
         "{} changed since this copy was made, so the copy would run old code. Stage it again:\n  {}",
-        described(&changes.code),
+        Changes::described(&changes.code),
         changes.restage
     );
     Ok(())
-}
-
-fn described(paths: &[OsText]) -> String {
-    let is_packages = |path: &OsText| path.path().is_dir() && !path.path().is_symlink();
-    match paths {
-        [] => String::new(),
-        [path, ..] if is_packages(path) => format!("the packages in {path} have"),
-        [path] => format!("{path} has"),
-        [path, others @ ..] => format!("{path} and {} have", counted(others.len(), "other file")),
-    }
 }
 
 fn asked_once_a_node(root: &Path) -> Result<Option<Changes>> {
@@ -87,7 +76,7 @@ fn look(root: &Path) -> Option<Changes> {
         Some(changes) if changes.data.is_empty() => return Some(changes.clone()),
         Some(changes) => format!(
             "{} changed, and this copy keeps its own, which is read-only or was written by a program. To stage it again: {}",
-            described(&changes.data),
+            Changes::described(&changes.data),
             changes.restage
         ),
     };

@@ -1,41 +1,59 @@
 //! `launchprobe stage`.
 
-use std::ffi::OsStr;
+use std::io::Write;
+use std::path::PathBuf;
 
-use anyhow::Result;
-use bytesize::ByteSize;
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use serde::Serialize;
 use serde_json::json;
 
 use super::exit::Exit;
-use super::output::{self, Format};
+use super::output;
 use super::terminal::Terminal;
 use crate::config::settings::{Launch, Program, Settings, Staging};
 use crate::config::values::At;
 use crate::experiment::halt::Halt;
-use crate::experiment::stage::{Kept, stage_only};
+use crate::experiment::stage::from_pack::from_pack;
+use crate::experiment::stage::pack::make_pack;
+use crate::experiment::stage::payoff::measure;
+use crate::experiment::stage::stage_for;
 use crate::journal::FORMAT;
 use crate::journal::secrets::Secrets;
 use crate::model::environment::Environment;
-use crate::model::text::{OsText, counted, seconds, shell_line, shell_word};
+use crate::model::text::OsText;
+use crate::report::sections::staging;
 
 const EXAMPLES: &str = "\
-Unless --no-discover is given, the program is launched once, to learn which files it uses.
+Unless --from or --no-discover is given, the program is launched once, to learn which files it uses.
 
 Examples:
-  launchprobe stage --to $SCRATCH --pass-on 'step 1' -- python app.py
-      Copy what a start-up uses
+  launchprobe stage --pack app.pack --pass-on 'step 1' -- python app.py
+      Once: put what a start-up uses into one file
+  srun $(launchprobe stage --from app.pack --to /tmp/$USER --format script) app.py
+      In each job: unpack that file on every node, and start the copy
   launchprobe stage --to /global/common/software/me --whole --no-discover -- python app.py
-      On a login node: copy whole installs, and run nothing
-  srun $(launchprobe stage --to $SCRATCH --format json -- ./app --help | jq -r .script) input.dat
-      In a batch job";
+      On a login node: copy whole installs, and run nothing";
 
-/// Copy a program to a directory, and write a script that starts the copy
+/// Copy a program to where it starts faster, or pack it for later jobs
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Where to make the copy. If each node of the allocation has its own DIR, each gets one. With via=, it will run from that other path to the same directory
-    #[arg(long, value_name = "DIR[,via=DIR][,local]")]
-    to: At,
+    #[arg(long, value_name = "DIR[,via=DIR][,local]", required_unless_present = "pack")]
+    to: Option<At>,
+    /// Write what a start-up uses to one compressed file, for --from
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["to", "from", "measure"])]
+    pack: Option<PathBuf>,
+    /// Make the copy from a pack, without a launch of the program
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["ship", "exclude", "whole", "no_discover"])]
+    from: Option<PathBuf>,
+    /// Then launch PROGRAM twice, in place and from the copy, and say whether the copy pays
+    #[arg(long, requires = "program")]
+    measure: bool,
+    /// Let your group read the copy or the pack
+    #[arg(long)]
+    group: bool,
     /// What goes to standard output
     #[arg(long, default_value = "text")]
     format: Format,
@@ -50,49 +68,56 @@ pub struct Args {
     launch: Launch,
 }
 
-pub fn execute(args: Args) -> Result<Exit> {
-    let Args { to, format, yes, staging, program, launch } = args;
-    let settings = Settings { staging, program, launch, ..Settings::default() };
-    let argv = Secrets::of([&Environment::current()], &settings).mask_all(settings.program.argv.clone())?;
-    let staged = stage_only(settings, &to, &Terminal::new(yes));
-    let kept = match staged {
-        Err(error) if error.downcast_ref() == Some(&Halt::Interrupted) => return Ok(Exit::Interrupted),
-        staged => staged?,
-    };
-    match format {
-        Format::Text => output::print(&text(&kept, &argv))?,
-        Format::Json => {
-            let mut report = json!(kept);
-            report["format"] = FORMAT.into();
-            output::print_json(&report)?;
-        }
-    }
-    Ok(Exit::Clean)
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    /// Only the path of the script that starts the copy. The text goes to standard error
+    Script,
 }
 
-fn text(kept: &Kept, argv: &[OsText]) -> String {
-    let copy = kept.script.path().parent().unwrap_or(kept.root.path());
-    let at = [OsStr::new("staged="), copy.as_os_str(), OsStr::new(",existing")].join(OsStr::new(""));
-    let program = if argv.is_empty() { String::new() } else { format!(" -- {}", shell_line(argv)) };
-    // The driver of a later run need not be one of the nodes, and would not find their copies.
-    let (on, compare, with) = match &kept.nodes {
-        Some(nodes) => (format!(" on {nodes}"), String::new(), ", with one rank on each node"),
-        None => {
-            let compare =
-                format!("Compare it with the original:\n  launchprobe run --at {}{program}\n", shell_word(at));
-            (String::new(), compare, "")
-        }
+pub fn execute(args: Args) -> Result<Exit> {
+    match stage(args) {
+        Err(error) if error.downcast_ref() == Some(&Halt::Interrupted) => Ok(Exit::Interrupted),
+        staged => staged.map(|()| Exit::Clean),
+    }
+}
+
+fn stage(args: Args) -> Result<()> {
+    let Args { to, pack, from, measure: measures, group, format, yes, staging, program, launch } = args;
+    let settings = Settings { staging, program, launch, ..Settings::default() };
+    let argv = Secrets::of([&Environment::current()], &settings).mask_all(settings.program.argv.clone())?;
+    let (user, given) = (Terminal::new(yes).logging_progress(), argv.get(1..).unwrap_or_default());
+    let Some(to) = to else {
+        ensure!(format != Format::Script, "a pack has no script until it is unpacked. Leave out --format script");
+        let packed = make_pack(group, settings, &pack.unwrap_or_default(), &user)?;
+        drop(user);
+        return print(format, &packed, &staging::packed(&packed, given), None);
     };
-    format!(
-        "Copied {} ({}) in {} to {}{on}\n\n\
-         Start it, after your launcher:\n  {}\n\
-         {compare}\
-         Remove it{with}:\n  launchprobe clean --kept {}\n",
-        counted(kept.files, "file"),
-        ByteSize(kept.bytes).display().si(),
-        seconds(kept.seconds),
-        kept.root,
-        shell_line([&kept.script].into_iter().chain(argv.iter().skip(1))),
-        shell_word(&kept.root),
-    )
+    let (mut kept, packed_arguments) = match &from {
+        Some(file) => from_pack(group, &settings.launch, file, &to, &user)?,
+        None => (stage_for(group, settings.clone(), &to, &user)?, Vec::new()),
+    };
+    if measures {
+        measure(&mut kept, settings, &user);
+    }
+    drop(user);
+    let is_known = from.is_none() || !argv.is_empty();
+    let text = staging::kept(&kept, is_known.then_some(&argv), if is_known { given } else { &packed_arguments });
+    print(format, &kept, &text, Some(&kept.script))
+}
+
+fn print(format: Format, result: &impl Serialize, text: &str, script: Option<&OsText>) -> Result<()> {
+    match (format, script) {
+        (Format::Json, _) => {
+            let mut report = json!(result);
+            report["format"] = FORMAT.into();
+            output::print_json(&report)
+        }
+        (Format::Script, Some(script)) => {
+            let _ = write!(std::io::stderr(), "{text}");
+            Ok(std::io::stdout().write_all(&[script.as_encoded_bytes(), b"\n"].concat())?)
+        }
+        _ => output::print(text),
+    }
 }

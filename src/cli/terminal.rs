@@ -1,7 +1,8 @@
 //! The user at the terminal: progress and questions, on stderr.
 
 use std::io::{self, IsTerminal, Write};
-use std::time::Duration;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use console::Term;
@@ -10,11 +11,16 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::experiment::user::User;
 use crate::model::text::{printable, printable_lines};
 
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
 /// Shows a progress bar where stderr is a terminal, and only lines where it is not.
 pub struct Terminal {
     bar: ProgressBar,
     yes: bool,
     silent: bool,
+    /// Takes each new activity to the thread that writes progress to a log.
+    log: Option<Sender<String>>,
 }
 
 fn style(template: &str) -> ProgressStyle {
@@ -28,12 +34,33 @@ impl Terminal {
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(500));
         }
-        Self { bar, yes, silent: false }
+        Self { bar, yes, silent: false, log: None }
     }
 
     /// For a hook, which gets one line of output and no questions.
     pub fn silent() -> Self {
-        Self { bar: ProgressBar::hidden(), yes: true, silent: true }
+        Self { bar: ProgressBar::hidden(), yes: true, silent: true, log: None }
+    }
+
+    /// Where no bar is shown, as in a batch job, a line now and then says what is taking long.
+    pub fn logging_progress(mut self) -> Self {
+        let (log, activities) = mpsc::channel();
+        let write = move || {
+            let (started, mut activity, mut pause) = (Instant::now(), None, FIRST_PAUSE);
+            loop {
+                match (activities.recv_timeout(pause), &activity) {
+                    (Ok(new), _) => (activity, pause) = (Some(new), FIRST_PAUSE),
+                    (Err(RecvTimeoutError::Disconnected), _) => return,
+                    (_, None) => {}
+                    (_, Some(activity)) => {
+                        let _ = writeln!(io::stderr(), "launchprobe: {} s: {activity}", started.elapsed().as_secs());
+                        pause = LONGEST_PAUSE.min(pause * 3);
+                    }
+                }
+            }
+        };
+        self.log = Some(log).filter(|_| self.bar.is_hidden() && std::thread::Builder::new().spawn(write).is_ok());
+        self
     }
 }
 
@@ -54,6 +81,7 @@ impl User for Terminal {
 
     fn doing(&self, activity: &str) {
         self.bar.set_message(printable(activity));
+        self.log.iter().for_each(|log| _ = log.send(printable(activity)));
     }
 
     fn advance(&self, done: usize, planned: usize) {

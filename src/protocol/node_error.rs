@@ -24,10 +24,17 @@ pub(crate) enum NodeError {
     Full,
     #[error("your quota there is used up")]
     OverQuota,
+    #[error("its mount is stale")]
+    Stale,
     #[error("launchprobe could not be started")]
     NotReached,
     #[error("no answer came in time")]
     NoReply,
+    /// The route of a pack failed, so another is worth a try.
+    #[error("the pack did not arrive: {0}")]
+    NotDelivered(String),
+    #[error("another job is making the same copy")]
+    CopyTaken,
     /// Anything that no caller tells apart.
     #[error("{0}")]
     Other(String),
@@ -47,9 +54,7 @@ impl From<io::Error> for NodeError {
             (ErrorKind::StorageFull, _) => Self::Full,
             (ErrorKind::QuotaExceeded, _) => Self::OverQuota,
             (ErrorKind::PermissionDenied, _) => Self::Other("permission is denied".into()),
-            (ErrorKind::StaleNetworkFileHandle | ErrorKind::NotConnected, _) => {
-                Self::Other("its mount is stale".into())
-            }
+            (ErrorKind::StaleNetworkFileHandle | ErrorKind::NotConnected, _) => Self::Stale,
             (_, Some(code)) => Self::Other(Errno::from_raw(code).desc().into()),
             (kind, None) => Self::Other(kind.to_string()),
         }

@@ -20,11 +20,17 @@ pub enum NodeTask {
     MakeDir(OsText),
     /// Makes a copy's directory.
     Claim(OsText, Owner),
-    /// Fills the copy at `root` from the file `pack`, which is deleted if it lies in the copy.
+    /// Fills the claimed directory `root` from the file `pack`.
     Unpack {
         pack: OsText,
         root: OsText,
     },
+    /// Makes a location's directory unless it is there, and looks at it and at these names in it.
+    FindCopies(DirToCheck, Vec<OsText>),
+    /// Makes a copy from a pack that is on its way, unless that copy is there already.
+    Receive(Box<Delivery>),
+    /// Removes those of the directories that this owner made.
+    Abandon(Vec<OsText>, Owner),
     /// Makes files cold, or else warm. Their filesystem gets `timeout` to show that it answers at all.
     Cache {
         files: Files,
@@ -41,9 +47,44 @@ pub enum NodeTask {
     },
     /// Marks copies as wanted beyond the run.
     Keep(Vec<OsText>),
+    /// The same, and lets the owner's group read them.
+    KeepForGroup(Vec<OsText>),
     Remove(Vec<OsText>),
     /// Removes the shared-memory files and session directories that a run's launches have left.
     RemoveLeftovers(Owner),
+}
+
+/// One pack, and the copy that each node makes of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Delivery {
+    /// The pack's own number, since its file may be replaced.
+    pub id: u64,
+    pub route: Route,
+    pub root: OsText,
+    pub run_root: OsText,
+    pub owner: Owner,
+}
+
+/// How a pack reaches a node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Route {
+    /// The node reads this file.
+    File(OsText),
+    /// The scheduler is writing this file of `len` bytes, in a claimed directory that the node then removes.
+    Arriving { file: OsText, len: u64 },
+    /// The built-in `program` broadcasts `file`, with `library` as its MPI if the loader would choose another.
+    Mpi { file: OsText, program: OsText, library: Option<OsText> },
+}
+
+/// What a node has under the name of a pack's copy.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum CopyState {
+    Absent,
+    Whole,
+    /// Unfinished, changed, or another user's. A job may be running from it, so it stays.
+    Taken,
 }
 
 /// A set of files, named briefly enough for a command line.
@@ -52,6 +93,8 @@ pub enum NodeTask {
 pub enum Files {
     /// The regular files below a directory.
     Below(OsText),
+    /// The originals of the regular files in a copy.
+    OriginalsOf(OsText),
     /// The paths in a file, each ended by NUL.
     Listed(OsText),
 }
@@ -97,6 +140,7 @@ pub(crate) struct Health {
 pub(crate) enum NodeReply {
     Done,
     Views(Vec<Result<DirView, NodeError>>),
+    Copies(Box<DirView>, Vec<CopyState>),
     Cache(CacheState),
     Health(Health),
     State(Box<NodeState>),
@@ -121,6 +165,10 @@ pub(crate) fn done(task: NodeTask) -> Question<()> {
 
 pub(crate) fn dir_views(dirs: Vec<DirToCheck>) -> Question<Vec<Result<DirView, NodeError>>> {
     question!(NodeTask::CheckLocations(dirs), NodeReply::Views(views) => views)
+}
+
+pub(crate) fn copies_in(dir: DirToCheck, names: Vec<OsText>) -> Question<(DirView, Vec<CopyState>)> {
+    question!(NodeTask::FindCopies(dir, names), NodeReply::Copies(view, states) => (*view, states))
 }
 
 pub(crate) fn cache_state(files: Files, evict: bool, timeout: Duration) -> Question<CacheState> {

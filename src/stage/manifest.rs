@@ -1,8 +1,9 @@
 //! Everything that a copy holds, and how its program is started.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -12,6 +13,7 @@ use super::relocate::recipe::{Recipe, Relocation};
 use super::relocate::script::{Mention, Script};
 use super::relocate::sources::Sources;
 use super::relocate::syntax::Syntax;
+use super::relocate::template::{ANY_ROOT, Template};
 use super::relocate::{python, variables};
 use super::request::{KeptRequest, Request};
 use super::select::choose::choose;
@@ -35,9 +37,11 @@ pub struct Manifest {
     pub(super) arguments: Vec<OsString>,
     pub(super) cwd: PathBuf,
     pub(super) kept: Option<(KeptRequest, Sources)>,
+    /// The copied libraries that others are made to name by their path, so that the loader searches for none.
+    pub(super) bound: HashMap<OsString, PathBuf>,
+    pub(super) env: Environment,
     links: Links,
     build_files: Vec<PathBuf>,
-    env: Environment,
     warnings: Vec<String>,
 }
 
@@ -58,6 +62,7 @@ impl Manifest {
             recipe,
             warnings: warnings(&selection, &parts, &links),
             kept: request.kept.clone().map(|kept| (kept, Sources::of(&mut selection, &parts))),
+            bound: bound_libraries(&selection, &parts),
             links,
             build_files: build_files(&selection, &parts),
             texts: parts.texts,
@@ -78,6 +83,19 @@ impl Manifest {
         self.tree.files().map(|(_, len)| len).sum()
     }
 
+    /// The files that `uses` read or ran, and that a copy leaves where they are, less the node's own.
+    pub(crate) fn not_held(&self, uses: &[Use]) -> BTreeSet<PathBuf> {
+        let read = uses.iter().filter(|Use(access, _)| matches!(access, Access::Execute | Access::Map | Access::Read));
+        let files = read.filter_map(|Use(_, path)| path.path().canonicalize().ok());
+        files.filter(|file| is_users(file) && !self.tree.entry(file).is_some_and(Entry::is_copied)).collect()
+    }
+
+    /// The copied files that only their owner can read.
+    pub(crate) fn closed_to_group(&self) -> Vec<PathBuf> {
+        let copied = self.tree.entries().filter(|(_, entry)| entry.is_copied()).map(|(path, _)| path);
+        copied.filter(|path| path.metadata().is_ok_and(|meta| meta.mode() & 0o044 == 0)).collect()
+    }
+
     /// The files that a new build or an edit would change, the most telling first.
     pub(crate) fn build_files(&self) -> Vec<PathBuf> {
         self.build_files.clone()
@@ -96,19 +114,24 @@ impl Manifest {
     /// How to start the program from the copy at `run_root`.
     pub fn relocation(&self, run_root: &Path) -> Relocation {
         let mut arguments = self.arguments.clone();
-        let runs_text = |pair: &[OsString]| pair[0].as_bytes().starts_with(b"-") && pair[0].as_bytes().ends_with(b"c");
-        if paths::is_shell(self.recipe.written.path())
-            && let Some(text) = arguments.windows(2).position(runs_text).and_then(|at| arguments.get_mut(at + 1))
-        {
-            *text = OsString::from_vec(self.rewrite(text.as_bytes(), Syntax::Shell, run_root));
+        if let Some((at, text)) = self.shell_text() {
+            arguments[at] = OsString::from_vec(text.fill(run_root));
         }
         self.recipe.relocation(run_root, &self.cwd, &arguments)
     }
 
-    /// A text with the paths that it names pointed into the copy at `root`.
-    pub(super) fn rewrite(&self, text: &[u8], syntax: Syntax, root: &Path) -> Vec<u8> {
-        let dirs: Vec<_> =
-            self.recipe.library_dirs.iter().map(|dir| paths::under(root, dir.path()).into_os_string()).collect();
+    /// The argument that a shell is given to run, and its place among the arguments.
+    pub(super) fn shell_text(&self) -> Option<(usize, Template)> {
+        let runs_text = |pair: &[OsString]| pair[0].as_bytes().starts_with(b"-") && pair[0].as_bytes().ends_with(b"c");
+        let at =
+            self.arguments.windows(2).position(runs_text).filter(|_| paths::is_shell(self.recipe.written.path()))?;
+        Some((at + 1, self.rewrite(self.arguments.get(at + 1)?.as_bytes(), Syntax::Shell)))
+    }
+
+    /// A text with the paths that it names pointed into the copy.
+    pub(super) fn rewrite(&self, text: &[u8], syntax: Syntax) -> Template {
+        let moved = |dir: &OsText| paths::under(ANY_ROOT.as_ref(), dir.path()).into_os_string();
+        let dirs: Vec<_> = self.recipe.library_dirs.iter().map(moved).collect();
         let script = Script { text, syntax, cwd: &self.cwd, env: &self.env };
         script.rewrite(&dirs.join(OsStr::new(":")), |Mention { path, relative, assigned }| {
             // A directory of the user's that is merely named, as after `cd`, is for data.
@@ -122,9 +145,15 @@ impl Manifest {
                 Some(_) => !relative && (syntax == Syntax::Lines || !paths::is_shared(&moved)),
                 None => !relative || self.recipe.programs.iter().any(|program| program.path() == moved),
             };
-            wanted.then(|| paths::under(root, &moved))
+            wanted.then_some(moved)
         })
     }
+}
+
+/// Whether a path is a file that is neither the system's nor a launch's own.
+pub(crate) fn is_users(file: &Path) -> bool {
+    let is_nodes = paths::is_system(file) || ["/etc", "/run", "/dev"].iter().any(|top| file.starts_with(top));
+    !is_nodes && file.is_file() && !is_disposable(file) && !paths::name(file).starts_with("launchprobe")
 }
 
 fn build_files(selection: &Selection, parts: &Parts) -> Vec<PathBuf> {
@@ -136,6 +165,26 @@ fn build_files(selection: &Selection, parts: &Parts) -> Vec<PathBuf> {
     let mut seen = HashSet::new();
     let files = parts.main.iter().chain(own).filter(|file| !paths::is_system(file) && !is_disposable(file));
     files.filter(|file| !written.contains(file.as_path()) && seen.insert(*file)).cloned().collect()
+}
+
+/// For a pack whose program would search directories outside the system: each name that led to one copied library.
+fn bound_libraries(selection: &Selection, parts: &Parts) -> HashMap<OsString, PathBuf> {
+    let Request { env, kept, wrapped, .. } = selection.request;
+    let mut searched = env.get_os("LD_LIBRARY_PATH").into_iter().flat_map(std::env::split_paths);
+    // A preloaded library stands in for another only while that one is asked for by name.
+    let may_bind = parts.traced && !wrapped && env.get_os("LD_PRELOAD").is_none();
+    if !may_bind || kept.as_ref().is_none_or(|kept| kept.pack.is_none()) || searched.all(|dir| paths::is_system(&dir)) {
+        return HashMap::new();
+    }
+    let mut by_name: HashMap<&OsStr, Vec<_>> = HashMap::new();
+    for (name, file) in selection.code.iter().filter(|(name, _)| paths::is_library(name)) {
+        by_name.entry(name.file_name().unwrap_or_default()).or_default().push((name, file));
+    }
+    let only = |(asked, found): (&OsStr, Vec<(&PathBuf, &PathBuf)>)| match found[..] {
+        [(name, file)] if selection.tree.has_file(file) => Some((asked.to_owned(), name.clone())),
+        _ => None,
+    };
+    by_name.into_iter().filter_map(only).collect()
 }
 
 fn recipe(selection: &Selection, parts: &Parts, library_dirs: &[PathBuf]) -> Recipe {

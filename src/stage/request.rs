@@ -52,6 +52,8 @@ pub struct KeptRequest {
     pub settings: Settings,
     /// What must not be written into the copy.
     pub secrets: Secrets,
+    /// The pack that is made in the place of a copy.
+    pub pack: Option<PathBuf>,
 }
 
 impl Request {

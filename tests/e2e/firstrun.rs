@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::{DoctorReport, Finished, Sandbox, skip};
+use crate::support::{DoctorReport, Finished, Sandbox};
 
 /// Notes each launch, and fails in the first one that a node has, unless it is cured.
 const FIRST_FAILS: &str = "#!/bin/sh\necho launch >>launches\n[ -n \"$CURE\" ] || ! mkdir \"warm-$BOOT\" 2>/dev/null\n";
@@ -158,19 +158,16 @@ fn two_real_boots_make_the_finding_firm() {
             "PATH=$PWD/../bin:$PATH; launchprobe firstrun --launcher-path mpirun.openmpi -n 2 --timeout 200s --state state \
              --format json -- ./app 2>/dev/null; {more}"
         );
-        let vm = Path::new(env!("CARGO_MANIFEST_DIR")).join("env/vm");
-        Finished::from(std::process::Command::new(vm).arg(sandbox.path("")).arg(lines).output().unwrap())
+        sandbox.in_vm(&lines)
     };
-    let first = boot("");
-    if first.code == Some(125) {
-        return skip(&first.stderr);
-    }
+    let Some(first) = boot("") else { return };
     // This kernel has Yama and soft RDMA, which doctor can meet nowhere else.
     let second = boot(
         "echo 2 >/proc/sys/kernel/yama/ptrace_scope; for m in dummy crc32_generic rdma_rxe; do modprobe $m; done; ip link add d0 type dummy; \
          ip link set d0 up; rdma link add rxe0 type rxe netdev d0; ulimit -l 64; \
          setpriv --reuid 65534 --regid 65534 --clear-groups launchprobe doctor --launcher local -n 2 --format json >doctor.json",
-    );
+    )
+    .unwrap();
     for (boots, report) in [(1, first.json()), (2, second.json())] {
         let (finding, first_run) = (&report["findings"][0], &report["first_run"]);
         assert_eq!((&finding["when"], &finding["boots"]), (&json!({"run": ["first"]}), &json!(boots)), "{report:#}");

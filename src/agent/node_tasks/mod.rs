@@ -2,10 +2,10 @@
 
 pub mod location_check;
 pub mod node_health;
+pub(crate) mod receive;
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::BufReader;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -18,6 +18,7 @@ use crate::model::location::CacheState;
 use crate::model::text::OsText;
 use crate::protocol::node_error::NodeError;
 use crate::protocol::node_task::{Files, NodeReply, NodeTask};
+use crate::stage::ownership::reuse::open_to_group;
 use crate::stage::{self, Leftovers};
 use location_check::{ping_all, view_all};
 use node_health::check_node_health;
@@ -34,8 +35,12 @@ pub(crate) fn perform(task: &NodeTask, on_first_node: bool) -> Result<NodeReply,
         NodeTask::MakeDir(dir) => fs::create_dir_all(dir.path()).map_err(Into::into),
         NodeTask::Claim(root, owner) => stage::claim(root.path(), owner),
         NodeTask::Unpack { pack, root } => unpack(pack.path(), root.path()),
+        NodeTask::FindCopies(dir, names) => return receive::find_copies(dir, names),
+        NodeTask::Receive(delivery) => receive::receive(delivery),
+        NodeTask::Abandon(dirs, owner) => receive::abandon(dirs, owner),
         NodeTask::Mix { plan, root } => mix(plan, root),
         NodeTask::Keep(roots) => for_each(roots, stage::keep),
+        NodeTask::KeepForGroup(roots) => for_each(roots, |root| open_to_group(root).and_then(|()| stage::keep(root))),
         NodeTask::Remove(roots) => for_each(roots, stage::remove),
         NodeTask::RemoveLeftovers(run) => {
             let left: Vec<_> = Leftovers::all().into_iter().filter(|left| left.run() == run).collect();
@@ -51,25 +56,15 @@ fn for_each(roots: &[OsText], action: fn(&Path) -> Result<()>) -> Result<()> {
 }
 
 fn unpack(pack: &Path, root: &Path) -> Result<()> {
-    if !pack.starts_with(root) {
-        // What a broadcast that failed has left takes room, even unlinked, while its daemon has it open.
-        let left = root.join(pack.file_name().unwrap_or_default());
-        let _ = File::options().write(true).truncate(true).open(&left).and_then(|_| fs::remove_file(left));
-    }
-    let file = File::open(pack).with_context(|| {
-        format!("cannot open {}. Put the run's directory (--out) on a filesystem that the nodes share", pack.display())
-    })?;
-    if pack.starts_with(root) {
-        fs::remove_file(pack).with_context(|| format!("cannot remove {}", pack.display()))?;
-    }
-    stage::unpack(&mut BufReader::with_capacity(1 << 20, file), root).map(drop)
+    let mut file = File::open(pack).with_context(|| format!("cannot open {}", pack.display()))?;
+    stage::unpack(&mut file, root).map(drop)
 }
 
 /// A hang shows here in seconds, where the deadline for all the files is minutes.
 fn reach(files: &Files, timeout: Duration) -> Result<(), NodeError> {
-    let (Files::Below(path) | Files::Listed(path)) = files;
+    let (Files::Below(path) | Files::OriginalsOf(path) | Files::Listed(path)) = files;
     match (ping_all(std::slice::from_ref(path), timeout).pop(), files) {
-        (Some(Err(problem)), Files::Below(_)) => Err(problem),
+        (Some(Err(problem)), Files::Below(_) | Files::OriginalsOf(_)) => Err(problem),
         (Some(Err(NodeError::Hung(_, waited))), Files::Listed(_)) => Err(NodeError::Hung(Some(path.clone()), waited)),
         _ => Ok(()),
     }
@@ -81,10 +76,16 @@ fn mix(plan: &OsText, root: &OsText) -> Result<()> {
 }
 
 fn set_cache(files: &Files, evict: bool) -> CacheState {
+    let below = |root: &OsText| {
+        let entries = WalkDir::new(root.path()).into_iter().flatten();
+        entries.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path)
+    };
     let files: Vec<PathBuf> = match files {
-        Files::Below(root) => {
-            let entries = WalkDir::new(root.path()).into_iter().flatten();
-            entries.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path).collect()
+        Files::Below(root) => below(root).collect(),
+        Files::OriginalsOf(root) => {
+            let originals =
+                below(root).filter_map(|file| Some(Path::new("/").join(file.strip_prefix(root.path()).ok()?)));
+            originals.filter(|file| file.is_file()).collect()
         }
         Files::Listed(list) => {
             let list = fs::read(list.path()).unwrap_or_default();

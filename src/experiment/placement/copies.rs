@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 
+use super::delivery::Sending;
 use super::nodes::{NodesFailed, all_succeeded, ask_here};
 use super::scratch::Scratch;
 use crate::agent::node_tasks::location_check::ping_all;
@@ -16,14 +17,12 @@ use crate::config::values::At;
 use crate::experiment::context::Context;
 use crate::experiment::halt::Halt;
 use crate::experiment::plan::site::Site;
-use crate::experiment::plan::sizes::one_a_node;
-use crate::experiment::trial::launch_request::command;
-use crate::experiment::trial::shell_lines::run_lines;
 use crate::host::deadline;
 use crate::journal::run::{Entry, Staged};
 use crate::model::text::OsText;
 use crate::protocol::node_error::NodeError;
-use crate::protocol::node_task::{Health, HealthRequest, NodeTask, done, node_health};
+use crate::protocol::node_task::{Delivery, Health, HealthRequest, NodeTask, Route, done, node_health};
+use crate::stage::pack::{self, Effort};
 use crate::stage::{self, Copied, Existing, Manifest, Relocation};
 
 /// For making or removing a directory.
@@ -36,10 +35,13 @@ const SLOWEST_FILES_A_SECOND: u64 = 10;
 
 /// How long it may take to write, read or remove all of a copy.
 pub(crate) fn timeout_for(manifest: Option<&Manifest>) -> Duration {
-    let seconds = |manifest: &Manifest| {
-        manifest.bytes() / SLOWEST_BYTES_A_SECOND + manifest.files().len() as u64 / SLOWEST_FILES_A_SECOND
-    };
-    TIMEOUT + Duration::from_secs(manifest.map_or(600, seconds))
+    manifest.map_or(TIMEOUT + Duration::from_secs(600), |manifest| {
+        timeout_for_size(Copied { files: manifest.files().len() as u64, bytes: manifest.bytes() })
+    })
+}
+
+pub(crate) fn timeout_for_size(size: Copied) -> Duration {
+    TIMEOUT + Duration::from_secs(size.bytes / SLOWEST_BYTES_A_SECOND + size.files / SLOWEST_FILES_A_SECOND)
 }
 
 /// Fills a claimed directory with a copy, which gets a `start` if it is to be kept. At its deadline it stops writing.
@@ -187,7 +189,7 @@ impl Copies {
         // Listed first, so that whatever becomes of it, it is removed.
         self.list.push(copy.clone());
         let copied = if copy.on_nodes {
-            self.copy_to_nodes(cx, scratch, manifest, &copy)
+            Self::copy_to_nodes(cx, scratch, manifest, &copy)
         } else {
             Self::copy_from_driver(cx, manifest, &copy)
         }?;
@@ -281,42 +283,30 @@ impl Copies {
         write_copy(&cx.design.site, manifest, [copy.write_root.path(), copy.run_root.path()], keep)
     }
 
-    /// One packed stream, so that no node reads thousands of small files from a shared filesystem.
-    fn copy_to_nodes(
-        &self,
-        cx: &Context,
-        scratch: &mut Scratch,
-        manifest: Arc<Manifest>,
-        copy: &Copy,
-    ) -> Result<Copied> {
-        let name = format!(".pack-{}", self.made);
-        let packed = scratch.make(cx)?.join(&name);
+    /// One pack, so that no node reads thousands of small files from a shared filesystem.
+    fn copy_to_nodes(cx: &mut Context, scratch: &mut Scratch, manifest: Arc<Manifest>, copy: &Copy) -> Result<Copied> {
+        let packed = scratch.make(cx)?.join(".pack");
         let (shape, timeout) = (cx.design.largest(), timeout_for(Some(&manifest)));
         let (file, run_root) = (packed.clone(), copy.run_root.clone());
         let keep = cx.design.settings.rounds.keep;
         let write = move |stop: &AtomicBool| {
             let mut file = File::create(file)?;
-            let copied = stage::pack(&manifest, run_root.path(), keep, &mut file, stop)?;
+            let index = pack::write(&manifest, Effort::Once { run_root: run_root.path(), keep }, &mut file, stop)?;
             file.sync_all()?;
-            Ok(copied)
+            Ok((index.id, index.size, file.metadata()?.len()))
         };
-        let copied = deadline::stoppable(&packed, timeout, || cx.check_halt().is_err(), write);
-        let copied = copied.with_context(|| format!("cannot write {}", packed.display()))?;
+        let written = deadline::stoppable(&packed, timeout, || cx.check_halt().is_err(), write);
+        let (id, size, len) = written.with_context(|| format!("cannot write {}", packed.display()))?;
 
-        let nodes = cx.nodes(copy.stack, &shape)?;
-        nodes.tell(NodeTask::Claim(copy.write_root.clone(), cx.owner()), TIMEOUT)?;
-        let sent = copy.write_root.path().join(name);
-        let broadcast = nodes.stack.launcher.broadcast(&one_a_node(&shape), &packed, &sent);
-        let arrived = match broadcast {
-            Some(line) => run_lines(nodes.site, command(nodes.stack, &line)?, timeout).is_ok(),
-            None => false,
-        };
-        let unpack = |pack| nodes.tell(NodeTask::Unpack { pack, root: copy.write_root.clone() }, timeout);
-        // Without a broadcast each node reads the one file, and says for itself what is wrong.
-        unpack(OsText::new(if arrived { &sent } else { &packed }))?;
+        let (root, run_root, route) =
+            (copy.write_root.clone(), copy.run_root.clone(), Route::File(OsText::new(&packed)));
+        let delivery = Delivery { id, route, root, run_root, owner: cx.owner() };
+        let (nodes, launch) = (cx.nodes(copy.stack, &shape)?, &cx.design.settings.launch);
+        let (_, warning) = Sending { nodes, launch, file: &packed, len, delivery, timeout }.send()?;
+        warning.map_or(Ok(()), |warning| cx.warn(warning))?;
         deadline::in_dir(&packed, TIMEOUT, |file| Ok(std::fs::remove_file(file)?))
             .with_context(|| format!("cannot remove {}", packed.display()))?;
-        Ok(copied)
+        Ok(size.into())
     }
 }
 

@@ -31,7 +31,7 @@ pub(crate) fn kept_request(site: &Site, settings: &Settings, locations: &[At]) -
     let mut settings = settings.clone();
     settings.compare.at = locations.to_vec();
     let secrets = Secrets::of([&site.env], &settings);
-    KeptRequest { agent: site.exe.clone(), here: site.cwd.clone(), settings, secrets }
+    KeptRequest { agent: site.exe.clone(), here: site.cwd.clone(), settings, secrets, pack: None }
 }
 
 /// [`Manifest::build`], which reads the whole install, under a deadline.

@@ -117,10 +117,7 @@ fn ask_nodes(
 /// The driver writes the copies on a shared filesystem.
 fn check_from_driver(cx: &Context, at: &At) -> Result<()> {
     let wanted = DirToCheck { dir: OsText::new(&at.dir), takes_copies: !at.existing, local: false };
-    match view_all(&[wanted], true)
-        .pop()
-        .and_then(|view| view.map_or_else(Some, |check_locations| check_locations.unwritable))
-    {
+    match view_all(&[wanted], true).pop().and_then(|view| view.map_or_else(Some, |view| view.unwritable)) {
         Some(problem) if was_asked_for(cx, at) && !problem.is_hang() => {
             Err(refusal(at, &problem, &problem.to_string()))
         }
@@ -137,13 +134,13 @@ fn record_views(cx: &mut Context, name: &str, dir: OsText, views: &Replies<DirVi
     // A local disk's device has its own name on each node.
     let outline = |filesystem: &Filesystem| format!("it is {}", filesystem.outline());
     let mut counts: BTreeMap<String, (usize, &Filesystem)> = BTreeMap::new();
-    for (_, check_locations) in checks() {
-        counts.entry(outline(&check_locations.filesystem)).or_insert((0, &check_locations.filesystem)).0 += 1;
+    for (_, view) in checks() {
+        counts.entry(outline(&view.filesystem)).or_insert((0, &view.filesystem)).0 += 1;
     }
     let filesystem = counts.values().max_by_key(|(count, _)| count).map(|&(_, filesystem)| filesystem.clone());
-    let abilities = checks().next().map(|(_, check_locations)| check_locations.abilities.clone()).unwrap_or_default();
+    let abilities = checks().next().map(|(_, view)| view.abilities.clone()).unwrap_or_default();
     cx.store.append(Entry::Surveyed(CheckedLocation { name: name.to_owned(), dir, filesystem, abilities }))?;
-    match fold(checks().map(|(node, check_locations)| (node, outline(&check_locations.filesystem)))) {
+    match fold(checks().map(|(node, view)| (node, outline(&view.filesystem)))) {
         Some(views) if counts.len() > 1 => cx.warn(format!("The nodes disagree about location {name}: {views}.")),
         _ => Ok(()),
     }
@@ -152,9 +149,7 @@ fn record_views(cx: &mut Context, name: &str, dir: OsText, views: &Replies<DirVi
 fn check_views(cx: &mut Context, at: &At, views: &Replies<DirView>, remote: bool) -> Result<()> {
     // Compute nodes need not write to a filesystem that the driver shares with them.
     let problem = |view: &Result<DirView, NodeError>| match view {
-        Ok(check_locations) => {
-            check_locations.unwritable.clone().filter(|_| !remote || check_locations.filesystem.node_local)
-        }
+        Ok(view) => view.unwritable.clone().filter(|_| !remote || view.filesystem.node_local),
         Err(problem) => Some(problem.clone()),
     };
     let problems: Vec<_> = views.iter().filter_map(|(node, view)| Some((node.as_str(), problem(view)?))).collect();
@@ -188,13 +183,14 @@ fn dir_on_nodes(at: &At) -> DirToCheck {
     DirToCheck { dir, takes_copies: at.via.is_none() && !at.existing, local: at.local }
 }
 
-fn refusal(at: &At, problem: &NodeError, reason: &str) -> anyhow::Error {
+pub(crate) fn refusal(at: &At, problem: &NodeError, reason: &str) -> anyhow::Error {
     let fix = match problem {
         NodeError::Missing => "Make the directory first, or name another",
         NodeError::ReadOnly => {
             "Give a path that can be written, with this one as via=; or stage there from a login node and add ',existing'"
         }
         NodeError::Full | NodeError::OverQuota => "Free some space there, or choose another directory",
+        NodeError::Stale => "Choose another directory, and ask the site's staff to mount this one again",
         _ => "Choose a directory that you can write",
     };
     let via = at.via.as_ref().map(|via| format!(", via {}", via.display())).unwrap_or_default();

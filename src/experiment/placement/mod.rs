@@ -2,6 +2,7 @@
 
 pub(crate) mod caches;
 pub mod copies;
+pub(crate) mod delivery;
 pub(crate) mod discovery;
 pub(crate) mod location_check;
 pub(crate) mod node_health;

@@ -1,6 +1,7 @@
 //! Has a task done once on each node of a launch.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -13,12 +14,12 @@ use crate::experiment::plan::sizes::one_a_node;
 use crate::experiment::plan::software::SoftwareStack;
 use crate::experiment::trial::launch_request::LaunchRequest;
 use crate::host::{deadline, node_name};
-use crate::launch;
+use crate::launch::LaunchPurpose;
 use crate::model::hostlist::{self, short_name};
 use crate::model::launcher::LauncherKind;
 use crate::model::shape::Shape;
 use crate::protocol::node_error::NodeError;
-use crate::protocol::node_task::{NodeReply, NodeTask, Question, done};
+use crate::protocol::node_task::{NodeReply, NodeTask, Question, Route, done};
 use crate::protocol::order::Task;
 
 /// The nodes of a launch, and the means to reach them.
@@ -43,7 +44,7 @@ impl Nodes<'_> {
 
     /// Asks each node that is not lost. It is an error only when none can be reached.
     pub(crate) fn query<T>(&self, question: Question<T>, deadline: Duration) -> Result<Replies<T>> {
-        let (replies, output) = self.launch(question, deadline)?;
+        let (replies, output) = self.launch(question, deadline, None)?;
         if !replies.is_empty() && replies.iter().all(|(_, reply)| is_not_reached(reply)) {
             bail!(NoneReached(format!(
                 "the launcher, {}, started nothing on the nodes. Check that it works by itself, and that the nodes see {}{output}",
@@ -56,11 +57,16 @@ impl Nodes<'_> {
 
     /// As [`Nodes::query`], where it is an answer that none can be reached.
     pub(crate) fn query_each<T>(&self, question: Question<T>, deadline: Duration) -> Result<Replies<T>> {
-        Ok(self.launch(question, deadline)?.0)
+        Ok(self.launch(question, deadline, None)?.0)
     }
 
-    /// The replies, and the end of the launcher's output.
-    fn launch<T>(&self, question: Question<T>, deadline: Duration) -> Result<(Replies<T>, String)> {
+    /// The replies, and the end of the launcher's output. The launch ends early once `is_in_vain` is set.
+    pub(crate) fn launch<T>(
+        &self,
+        question: Question<T>,
+        deadline: Duration,
+        is_in_vain: Option<&AtomicBool>,
+    ) -> Result<(Replies<T>, String)> {
         if !self.are_remote() {
             return Ok((ask_here(question, deadline), String::new()));
         }
@@ -73,16 +79,16 @@ impl Nodes<'_> {
             return Ok((Vec::new(), String::new()));
         }
         let Question { task, read } = question;
-        let interruptible = !matches!(task, NodeTask::Remove(_) | NodeTask::Keep(_) | NodeTask::RemoveLeftovers(_));
-        let step = LaunchRequest::new(
-            self.site,
-            self.stack,
-            &shape,
-            launch::LaunchPurpose::Helper,
-            Task::NodeTask(task),
-            deadline,
+        let interruptible = !matches!(
+            task,
+            NodeTask::Remove(_) | NodeTask::Abandon(..) | NodeTask::Keep(_) | NodeTask::RemoveLeftovers(_)
         );
-        let step = LaunchRequest { interruptible, ..step };
+        let purpose = match &task {
+            NodeTask::Receive(delivery) if matches!(delivery.route, Route::Mpi { .. }) => LaunchPurpose::Trial,
+            _ => LaunchPurpose::Helper,
+        };
+        let step = LaunchRequest::new(self.site, self.stack, &shape, purpose, Task::NodeTask(task), deadline);
+        let step = LaunchRequest { interruptible, is_in_vain, ..step };
         let mut launched = step.run_once_granted(|_| {})?;
         let tally = &mut launched.tally;
         // A launcher may order the nodes as it likes, so the silent ranks had the hosts that no rank named.

@@ -9,11 +9,11 @@ use nix::unistd::{AccessFlags, access};
 
 use super::copies::{remove_here, timeout_for, warn_of_leftover};
 use crate::experiment::context::Context;
-use crate::experiment::plan::built_in_program;
 use crate::experiment::plan::design::Design;
 use crate::host::{deadline, mounts};
 use crate::model::factor::IN_PLACE;
 use crate::stage;
+use crate::stage::relocate::mpi_library;
 use crate::stage::storm;
 
 /// Made when it is first needed.
@@ -93,7 +93,7 @@ impl Scratch {
                 let create = || fs::File::options().write(true).create(true).truncate(true).mode(0o777).open(&path);
                 let created = fs::create_dir_all(dir).and_then(|()| create());
                 let mut file = created.with_context(|| format!("cannot write {}", path.display()))?;
-                built_in_program::write_copy(&program, &library, &mut file)?;
+                mpi_library::write_copy(&program, &library, &mut file)?;
                 file.sync_all()?;
                 Ok(path)
             })?;

@@ -2,29 +2,23 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use object::elf::DT_NEEDED;
-use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::intended_mpi::IntendedMpi;
 use super::site::Site;
 use crate::binary::abi::Abi;
-use crate::binary::elf::Elf;
-use crate::binary::mpi::{self, Mpi};
+use crate::binary::mpi::Mpi;
 use crate::binary::search::Loader;
 use crate::experiment::trial::shell_lines::run_lines;
 use crate::host::deadline;
 use crate::launch::Choice;
 use crate::model::built_in::Description;
 use crate::model::environment::Environment;
-use crate::stage::relocate::rpath;
+use crate::stage::relocate::mpi_library::InMemory;
 
 const NAME: &str = "launchprobe-mpi";
 const DEADLINE: Duration = Duration::from_secs(120);
@@ -119,13 +113,9 @@ impl BuiltInProgram {
 
     fn describe(&self, site: &Site, env: &Environment) -> Result<String> {
         // The run has no directory yet.
-        let mut copy = File::from(memfd_create(NAME, MemfdFlags::CLOEXEC)?);
-        let mut command = Command::new(&self.path);
-        if let Some(mpi) = self.mpi.as_ref().filter(|_| self.needs_copy) {
-            write_copy(&self.path, &mpi.library, &mut copy)?;
-            copy = File::open(format!("/proc/self/fd/{}", copy.as_raw_fd()))?;
-            command = Command::new(format!("/proc/{}/fd/{}", std::process::id(), copy.as_raw_fd()));
-        }
+        let renamed = self.mpi.as_ref().filter(|_| self.needs_copy);
+        let copy = renamed.map(|mpi| InMemory::new(&self.path, &mpi.library)).transpose()?;
+        let mut command = Command::new(copy.as_ref().map_or(self.path.clone(), InMemory::path));
         command.arg("--describe").env_clear().envs(&env.0);
         let path = self.path.display();
         let output = run_lines(site, command, DEADLINE).with_context(|| {
@@ -143,20 +133,6 @@ impl BuiltInProgram {
         );
         Ok(description.library.lines().next().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" "))
     }
-}
-
-/// Writes `program` with the path of `library` in the place of its own MPI's name. A link of that name would break
-/// the library's `$ORIGIN`, and a search path would change what the launcher and the library load.
-pub(crate) fn write_copy(program: &Path, library: &Path, copy: &mut File) -> Result<()> {
-    let mut write = || {
-        let mut original = File::open(program)?;
-        let elf = Elf::read(&original)?.context("it is no ELF file")?;
-        let renamed = |tag, name: &_| (tag == DT_NEEDED && mpi::is_core(Path::new(name))).then(|| library.into());
-        let patches = rpath::patches(&original, &elf, renamed).context("it has no room for another library's name")?;
-        std::io::copy(&mut original, copy)?;
-        anyhow::Ok(patches.iter().try_for_each(|(at, bytes)| copy.write_all_at(bytes, *at))?)
-    };
-    write().with_context(|| format!("cannot make a copy of {} that loads {}", program.display(), library.display()))
 }
 
 fn is_same_file(one: &Path, other: &Path) -> bool {

@@ -75,6 +75,14 @@ impl SoftwareStack {
         })
     }
 
+    /// The built-in program, under a launcher that can start one rank of it on each node.
+    pub(crate) fn for_broadcast(site: &Site, launch: &Launch, env: &Environment) -> Result<Self> {
+        // The user's arguments may size or bind the job's own ranks.
+        let launcher_args = launch.launcher_args.clone().filter(|_| site.allocation.is_none());
+        let launch = Launch { launcher_args, base_wrap: None, ..launch.clone() };
+        Self::find(site, &Settings { launch, ..Settings::default() }, "", env.clone())
+    }
+
     /// A stack whose program, if it has one, is examined on the nodes and never run.
     pub(crate) fn unprobed(site: &Site, settings: &Settings) -> Result<Self> {
         let wraps = || settings.compare.wrap.iter().chain(&settings.launch.base_wrap);

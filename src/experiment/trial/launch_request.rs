@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -63,6 +64,8 @@ pub struct LaunchRequest<'a> {
     pub patterns: Option<&'a Patterns>,
     /// Whether Ctrl-C and the end of the budget end it. Clean-up must go on.
     pub interruptible: bool,
+    /// Set once what the agents wait for has failed.
+    pub is_in_vain: Option<&'a AtomicBool>,
 }
 
 impl<'a> LaunchRequest<'a> {
@@ -86,6 +89,7 @@ impl<'a> LaunchRequest<'a> {
             stdin: None,
             patterns: None,
             interruptible: true,
+            is_in_vain: None,
         }
     }
 
@@ -148,14 +152,14 @@ impl<'a> LaunchRequest<'a> {
         if let Some(dir) = self.launchers_dir() {
             command.current_dir(dir).env("PWD", dir);
         }
-        let Self { site, deadline, patterns, interruptible, .. } = *self;
+        let Self { site, deadline, patterns, interruptible, is_in_vain, .. } = *self;
         let is_trial = matches!(self.task, Task::Run(_));
         let ending = match launch::describe(self.stack.launcher.kind()).ending {
             ending if is_trial || ending == launch::Ending::FluxJob => ending,
             _ => launch::Ending::Signal,
         };
         let (longest, launcher) = (self.longest(), self.stack.launcher.file());
-        let limits = Limits { site, deadline, longest, patterns, interruptible, ending, launcher };
+        let limits = Limits { site, deadline, longest, patterns, interruptible, is_in_vain, ending, launcher };
         let detail_ranks = if let Task::Run(program) = &self.task { program.detail_ranks } else { 0 };
         let mut listener =
             Listener::new(token, RankRecords::new(self.shape.ranks).with_detail_of(detail_ranks), limits);

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 use std::path::Path;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use memchr::memmem::Finder;
@@ -39,6 +39,7 @@ pub(crate) struct Limits<'a> {
     pub longest: Duration,
     pub patterns: Option<&'a Patterns>,
     pub interruptible: bool,
+    pub is_in_vain: Option<&'a AtomicBool>,
     pub ending: Ending,
     pub launcher: &'a Path,
 }
@@ -162,7 +163,9 @@ impl<'a> Listener<'a> {
     fn is_overdue(&self) -> bool {
         let is_queued = self.tally.started == 0 && self.limits.site.allocation.is_some();
         let limit = (self.limits.longest + SLACK).max(if is_queued { SCHEDULING } else { Duration::ZERO });
-        self.tally.overdue && self.tally.done >= self.tally.ranks.len() || self.last_start.elapsed() > limit
+        self.tally.overdue && self.tally.done >= self.tally.ranks.len()
+            || self.last_start.elapsed() > limit
+            || self.limits.is_in_vain.is_some_and(|flag| flag.load(Ordering::Relaxed))
     }
 
     /// Has the ranks signalled where ending the launcher would lose their last records. Says whether that was done.

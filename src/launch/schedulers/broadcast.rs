@@ -8,8 +8,9 @@ use crate::host::ask::find;
 use crate::launch::line::CommandLine;
 use crate::model::environment::Environment;
 
-/// Takes flux, the file's directory, its name and where it goes. The archive is removed in any case.
-const FLUX_ARCHIVE: &str = r#"key=launchprobe-$$; "$0" archive create --name="$key" -C "$1" "$2" || exit; "$0" exec -r all "$0" archive extract --waitcreate --name="$key" -C "$3"; status=$?; "$0" archive remove --name="$key"; exit $status"#;
+/// Takes flux, the file's directory, its name, and the directory and name that it gets. It has that name only once it
+/// is whole. The archive is removed in any case.
+const FLUX_ARCHIVE: &str = r#"key=launchprobe-$$; "$0" archive create --name="$key" -C "$1" "$2" || exit; "$0" exec -r all "$0" archive extract --waitcreate --name="$key" -C "$3" && "$0" exec -r all mv -- "$3/$2" "$3/$4"; status=$?; "$0" archive remove --name="$key"; exit $status"#;
 
 /// A command that writes on all nodes of a job.
 #[derive(Clone, Debug)]
@@ -39,10 +40,8 @@ impl Broadcaster {
             Scheduler::Slurm => {
                 vec![self.path.as_ref(), word("--force"), word("--preserve"), from.as_ref(), to.as_ref()]
             }
-            // An archive keeps its file's name.
             _ => {
-                let name = from.file_name().filter(|&name| Some(name) == to.file_name())?;
-                let places = [from.parent()?.as_ref(), name, to.parent()?.as_ref()];
+                let places = [from.parent()?.as_ref(), from.file_name()?, to.parent()?.as_ref(), to.file_name()?];
                 [&[word("sh"), word("-c"), word(FLUX_ARCHIVE), self.path.as_ref()][..], &places].concat()
             }
         };
@@ -58,7 +57,7 @@ mod tests {
     fn flux_creates_extracts_and_removes_an_archive() {
         // echo stands in for flux.
         let flux = Broadcaster { scheduler: Scheduler::Flux, path: "echo".into(), nodes: 2 };
-        let (from, to) = (Path::new("/run dir/pack"), Path::new("/tmp/copy/pack"));
+        let (from, to) = (Path::new("/run dir/pack"), Path::new("/tmp/copy/new"));
         assert_eq!(flux.command(1, from, to), None);
         let argv = flux.command(2, from, to).unwrap().argv;
         let output = std::process::Command::new(&argv[0]).args(&argv[1..]).output().unwrap();
@@ -66,6 +65,7 @@ mod tests {
             String::from_utf8(output.stdout).unwrap().replace(|c: char| c.is_ascii_digit(), ""),
             "archive create --name=launchprobe- -C /run dir pack\n\
              exec -r all echo archive extract --waitcreate --name=launchprobe- -C /tmp/copy\n\
+             exec -r all mv -- /tmp/copy/pack /tmp/copy/new\n\
              archive remove --name=launchprobe-\n"
         );
     }

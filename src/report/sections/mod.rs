@@ -15,5 +15,6 @@ pub mod preview;
 pub(crate) mod rerun;
 pub mod run;
 pub(crate) mod stacks;
+pub(crate) mod staging;
 pub(crate) mod startup;
 pub(crate) mod timings;

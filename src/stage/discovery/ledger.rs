@@ -14,6 +14,7 @@ use crate::model::text::OsText;
 use crate::model::usage::{Access, Use};
 use crate::protocol::record::Record;
 use crate::protocol::sender::Sender;
+use crate::stage::ownership::mark;
 use crate::stage::paths;
 
 /// A record is lost whole, so they are small.
@@ -93,6 +94,12 @@ impl Ledger {
         let mut state = self.state();
         state.seen.insert(used.clone());
         state.unsent.push(used);
+        // The driver may not see this node's copy, and so cannot follow a link that leads out of it.
+        if matches!(access, Access::Read | Access::Execute) && is_in_copy(path) {
+            state.unsent.extend(
+                path.canonicalize().ok().filter(|real| !is_in_copy(real)).map(|real| Use(access, OsText::new(real))),
+            );
+        }
     }
 
     /// Notes a change that is about to be made to a path, and first has the old content saved.
@@ -164,6 +171,10 @@ impl Ledger {
         let unsent = std::mem::take(&mut self.state().unsent);
         unsent.chunks(USES_A_RECORD).for_each(|uses| sender.send(&Record::Used(uses.to_vec())));
     }
+}
+
+fn is_in_copy(path: &Path) -> bool {
+    path.ancestors().any(|dir| paths::name(dir).starts_with("launchprobe-") && mark::is_copy(dir))
 }
 
 fn is_kernels(path: &Path) -> bool {

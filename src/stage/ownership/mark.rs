@@ -16,7 +16,7 @@ use crate::model::owner::Owner;
 use crate::model::text::OsText;
 
 const MARK: &str = ".launchprobe-owner";
-const KEPT: &str = ".launchprobe-kept";
+pub(super) const KEPT: &str = ".launchprobe-kept";
 
 #[derive(Serialize, Deserialize)]
 struct Mark {
@@ -104,7 +104,9 @@ pub(crate) fn program_output_in(dir: &Path) -> Option<PathBuf> {
 
 /// Tells `clean` to leave a marked directory.
 pub fn keep(dir: &Path) -> Result<()> {
-    File::create(dir.join(KEPT)).map(drop).with_context(|| format!("cannot mark {} as kept", dir.display()))
+    // The time of an earlier mark tells a program's output from the copy's own files.
+    let mark = File::options().append(true).create(true).open(dir.join(KEPT));
+    mark.map(drop).with_context(|| format!("cannot mark {} as kept", dir.display()))
 }
 
 /// Deletes a marked directory, following no link. One that is already gone is no error.

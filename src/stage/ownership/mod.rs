@@ -3,3 +3,4 @@
 pub(crate) mod leftovers;
 pub(crate) mod liveness;
 pub(crate) mod mark;
+pub(crate) mod reuse;

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use memchr::memmem;
 
 use super::syntax::Syntax;
+use super::template::Template;
 use crate::binary::shebang::Shebang;
 use crate::model::environment::Environment;
-use crate::model::text::quoted;
 use crate::stage::paths;
 
 const BEFORE_WORD: &[u8] = b" \t\n=:(`,;[{|&";
@@ -46,11 +46,11 @@ impl Script<'_> {
         paths
     }
 
-    /// The text with each path replaced by what `moved` gives for it.
+    /// The text with each path replaced by the copy's counterpart of what `moved` gives for it.
     ///
     /// A shell script that replaces `LD_LIBRARY_PATH` also gets `library_dirs` at its end, which
     /// stand for the directories that the loader searches unasked.
-    pub fn rewrite(&self, library_dirs: &OsStr, mut moved: impl FnMut(&Mention) -> Option<PathBuf>) -> Vec<u8> {
+    pub fn rewrite(&self, library_dirs: &OsStr, mut moved: impl FnMut(&Mention) -> Option<PathBuf>) -> Template {
         let text = self.text;
         let (mut out, mut at) = self.rewrite_shebang(&mut moved);
         let (mut quote, mut in_library_path) = (None, false);
@@ -61,12 +61,13 @@ impl Script<'_> {
             let shell = self.syntax == Syntax::Shell;
             let comment = byte == b'#' && quote.is_none() && before.last().is_none_or(u8::is_ascii_whitespace);
             if in_library_path && quote.is_none() && b" \t\n;".contains(&byte) {
-                out.extend([&b":"[..], &quoted(library_dirs.as_bytes(), None)].concat());
+                out.push(b":");
+                out.append(Template::of(library_dirs).quoted(None));
                 in_library_path = false;
             }
             let line = || text.split_at(at).1.split_inclusive(|byte| *byte == b'\n').next().unwrap_or_default();
             if comment || line_start && !self.counts(line()) {
-                out.extend(line());
+                out.push(line());
                 at += line().len();
                 continue;
             }
@@ -79,11 +80,8 @@ impl Script<'_> {
             if starts_word(before)
                 && let Some((word, new)) = self.replacement(at, quote, stays_in_cwd, &mut moved)
             {
-                out.extend(if shell {
-                    quoted(new.as_os_str().as_bytes(), quote)
-                } else {
-                    new.as_os_str().as_bytes().into()
-                });
+                let new = Template::moved(&new);
+                out.append(if shell { new.quoted(quote) } else { new });
                 at = word.end;
                 continue;
             }
@@ -94,7 +92,7 @@ impl Script<'_> {
                 _ if quote == Some(byte) => quote = None,
                 _ => {}
             }
-            out.extend(text.iter().skip(at).take(step));
+            out.push(text.get(at..text.len().min(at + step)).unwrap_or_default());
             at += step;
         }
         out
@@ -110,11 +108,16 @@ impl Script<'_> {
     }
 
     /// The new `#!` line, and the length of the old.
-    fn rewrite_shebang(&self, moved: &mut impl FnMut(&Mention) -> Option<PathBuf>) -> (Vec<u8>, usize) {
-        let Some(shebang) = Shebang::parse(self.text) else { return (Vec::new(), 0) };
+    fn rewrite_shebang(&self, moved: &mut impl FnMut(&Mention) -> Option<PathBuf>) -> (Template, usize) {
+        let Some(shebang) = Shebang::parse(self.text) else { return (Template::default(), 0) };
         let old = self.text.split(|byte| *byte == b'\n').next().unwrap_or_default();
         let new = moved(&Mention { path: self.cwd.join(&shebang.interpreter), relative: false, assigned: false });
-        (new.and_then(|new| shebang.with(&new)).unwrap_or(old.to_vec()), old.len())
+        let mut line = Template::default();
+        match new {
+            Some(new) => line.append(Template::shebang(old, &new)),
+            None => line.push(old),
+        }
+        (line, old.len())
     }
 
     /// The word at `start` and its new text. Within quotes a space may or may not end a path.
@@ -183,10 +186,8 @@ mod tests {
         let env = [("HOME", "/opt")].into_iter().collect();
         let script = Script { text: text.as_bytes(), syntax, cwd: "/opt/app".as_ref(), env: &env };
         let known = ["/opt/app", "/opt/app/lib", "/opt/app/real", "/opt/app/my lib"].map(Path::new);
-        let moved = |word: &Mention| {
-            known.iter().find(|path| **path == word.path).map(|path| paths::under(root.as_ref(), path))
-        };
-        String::from_utf8(script.rewrite("/sys".as_ref(), moved)).unwrap()
+        let moved = |word: &Mention| known.iter().find(|path| **path == word.path).map(PathBuf::from);
+        String::from_utf8(script.rewrite("/sys".as_ref(), moved).fill(root.as_ref())).unwrap()
     }
 
     #[test]

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::python;
 use crate::backup::{is_code, replace_with_copy};
 use crate::host::parallel;
-use crate::model::text::OsText;
+use crate::model::text::{OsText, counted};
 use crate::model::usage::{Access, Use};
 use crate::stage::ownership::mark;
 use crate::stage::paths;
@@ -61,6 +61,19 @@ pub(crate) struct Changes {
     /// Other files that the copy has its own of.
     pub data: Vec<OsText>,
     pub restage: String,
+}
+
+impl Changes {
+    /// What has changed among `paths`, as the subject and verb of a sentence.
+    pub fn described(paths: &[OsText]) -> String {
+        let is_packages = |path: &OsText| path.path().is_dir() && !path.path().is_symlink();
+        match paths {
+            [] => String::new(),
+            [path, ..] if is_packages(path) => format!("the packages in {path} have"),
+            [path] => format!("{path} has"),
+            [path, others @ ..] => format!("{path} and {} have", counted(others.len(), "other file")),
+        }
+    }
 }
 
 impl Stamp {
@@ -151,6 +164,15 @@ impl Sources {
         let stamp =
             |(path, kind): &(PathBuf, Kind)| Some(Source(OsText::new(path), *kind, Stamp::of(&path.metadata().ok()?)));
         Self { files: parallel::map(&paths, stamp).into_iter().flatten().collect(), restage: String::new() }
+    }
+
+    /// Adds files that `start` is spared, and that a pack compares once. Python renews bytecode by itself.
+    pub(crate) fn add<'a>(&mut self, files: impl Iterator<Item = (&'a Path, &'a Metadata)>) {
+        let known: BTreeSet<_> = self.files.iter().map(|Source(path, ..)| path.path().to_owned()).collect();
+        let is_new =
+            |path: &Path| !(known.contains(path) || paths::is_system(path) || paths::has_extension(path, &["pyc"]));
+        let new = files.filter(|(path, _)| is_new(path));
+        self.files.extend(new.map(|(path, meta)| Source(OsText::new(path), Kind::Code, Stamp::of(meta))));
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Write;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -12,10 +11,11 @@ use anyhow::{Context, Result};
 use super::python;
 use super::sources::SOURCES;
 use super::syntax::Syntax;
+use super::template::{ANY_ROOT, Template};
 use crate::config::plan_file;
 use crate::config::settings::Settings;
 use crate::model::environment::Edit;
-use crate::model::text::{quoted, shell_line, shell_word};
+use crate::model::text::{shell_line, shell_word};
 use crate::stage::existing::RECIPE;
 use crate::stage::manifest::Manifest;
 use crate::stage::paths;
@@ -55,22 +55,47 @@ const MOVE_ARGUMENTS: &str = r#"for word do
 done
 "#;
 
-/// The name, mode and content of the script, and of what it and a later run need.
-pub fn start_files(manifest: &Manifest, run_root: &Path) -> Result<Vec<(&'static str, u32, Vec<u8>)>> {
-    let mut files =
-        vec![(START_SCRIPT, 0o755, script(manifest, run_root)), (RECIPE, 0o644, serde_json::to_vec(&manifest.recipe)?)];
+/// A file at the top of a kept copy.
+pub struct StartFile {
+    pub name: &'static str,
+    pub mode: u32,
+    pub content: StartContent,
+}
+
+pub enum StartContent {
+    Text(Template),
+    Bytes(Vec<u8>),
+}
+
+/// The script, and what it and a later run need. A pack has no `run_root`.
+pub fn start_files(manifest: &Manifest, run_root: Option<&Path>) -> Result<Vec<StartFile>> {
+    let bytes = |name, mode, bytes| StartFile { name, mode, content: StartContent::Bytes(bytes) };
+    let start = StartFile { name: START_SCRIPT, mode: 0o755, content: StartContent::Text(script(manifest)) };
+    let mut files = vec![start, bytes(RECIPE, 0o644, serde_json::to_vec(&manifest.recipe)?)];
     if let Some((kept, sources)) = manifest.kept.as_ref().filter(|(_, sources)| !sources.is_empty()) {
         let mut sources = sources.clone();
         sources.restage = restage_command(kept, run_root)?;
         let agent = std::fs::read(&kept.agent).with_context(|| format!("cannot read {}", kept.agent.display()))?;
-        files.extend([(SOURCES, 0o644, serde_json::to_vec(&sources)?), (CHECKER, 0o755, agent)]);
+        files.extend([bytes(SOURCES, 0o644, serde_json::to_vec(&sources)?), bytes(CHECKER, 0o755, agent)]);
     }
     Ok(files)
 }
 
-fn restage_command(kept: &KeptRequest, run_root: &Path) -> Result<String> {
+/// Whether a name at the top of a copy is one that [`start_files`] gives.
+pub fn is_start_file(name: &OsStr) -> bool {
+    [START_SCRIPT, RECIPE, SOURCES, CHECKER].iter().any(|known| name == *known)
+}
+
+/// The command that makes the copy at `run_root`, or else the pack, again.
+pub fn restage_command(kept: &KeptRequest, run_root: Option<&Path>) -> Result<String> {
     let Settings { compare, launch, program, staging, .. } = kept.secrets.mask_all(kept.settings.clone())?;
-    let parent = run_root.parent().unwrap_or(run_root);
+    let flags = shell_line(plan_file::flags(&Settings { launch, program, staging, ..Settings::default() })?);
+    let line = |option, to: &OsStr| {
+        format!("cd {} && launchprobe stage {option} {} {flags}", shell_word(&kept.here), shell_word(to))
+    };
+    let Some(parent) = run_root.map(|root| root.parent().unwrap_or(root)) else {
+        return Ok(line("--pack", kept.pack.clone().unwrap_or_default().as_os_str()));
+    };
     let at = compare.at.into_iter().find(|at| at.via.as_ref().unwrap_or(&at.dir) == parent);
     let mut to = at.as_ref().map_or(parent, |at| &at.dir).as_os_str().to_owned();
     if let Some(at) = at {
@@ -81,13 +106,16 @@ fn restage_command(kept: &KeptRequest, run_root: &Path) -> Result<String> {
                 .chain(at.local.then_some(",local".as_ref())),
         );
     }
-    let flags = plan_file::flags(&Settings { launch, program, staging, ..Settings::default() })?;
-    Ok(format!("cd {} && launchprobe stage --to {} {}", shell_word(&kept.here), shell_word(to), shell_line(flags)))
+    Ok(line("--to", &to))
 }
 
 /// Writes the script that starts a copy with the arguments that it is given.
 pub fn write_start_script(manifest: &Manifest, write_root: &Path, run_root: &Path) -> Result<()> {
-    start_files(manifest, run_root)?.into_iter().try_for_each(|(name, mode, bytes)| {
+    start_files(manifest, Some(run_root))?.into_iter().try_for_each(|StartFile { name, mode, content }| {
+        let bytes = match content {
+            StartContent::Text(text) => text.fill(run_root),
+            StartContent::Bytes(bytes) => bytes,
+        };
         let path = write_root.join(name);
         let file = File::options().write(true).create_new(true).mode(mode).open(&path);
         file.and_then(|mut file| file.write_all(&bytes).and_then(|()| file.sync_all()))
@@ -95,41 +123,54 @@ pub fn write_start_script(manifest: &Manifest, write_root: &Path, run_root: &Pat
     })
 }
 
-fn word(text: impl AsRef<OsStr>) -> Vec<u8> {
-    quoted(text.as_ref().as_bytes(), None)
+fn word(text: impl AsRef<OsStr>) -> Template {
+    Template::of(text).quoted(None)
 }
 
-fn words<W: AsRef<OsStr>>(texts: impl IntoIterator<Item = W>) -> Vec<u8> {
-    texts.into_iter().map(word).collect::<Vec<_>>().join(&b' ')
+fn joined(parts: impl IntoIterator<Item = Template>, between: &str) -> Template {
+    let mut all = Template::default();
+    for (index, part) in parts.into_iter().enumerate() {
+        all.push(if index == 0 { b"" } else { between.as_bytes() });
+        all.append(part);
+    }
+    all
 }
 
-fn script(manifest: &Manifest, root: &Path) -> Vec<u8> {
-    let recipe = &manifest.recipe;
+fn words<W: AsRef<OsStr>>(texts: impl IntoIterator<Item = W>) -> Template {
+    joined(texts.into_iter().map(word), " ")
+}
+
+/// The command line that was staged.
+fn staged_command(manifest: &Manifest) -> Template {
+    let argv = manifest.recipe.relocation(ANY_ROOT.as_ref(), &manifest.cwd, &manifest.arguments).argv;
+    let mut words: Vec<_> = argv.iter().map(word).collect();
+    if let Some((at, text)) = manifest.shell_text()
+        && let Some(word) = words.get_mut(argv.len() - manifest.arguments.len() + at)
+    {
+        *word = text.quoted(None);
+    }
+    joined(words, " ")
+}
+
+fn script(manifest: &Manifest) -> Template {
+    let (recipe, root) = (&manifest.recipe, Path::new(ANY_ROOT));
     let mut text =
-        b"#!/bin/sh\n# Written by launchprobe stage. Starts the copy, with the arguments given here.\n".to_vec();
-    let mut line = |parts: &[&[u8]]| text.extend(parts.concat().into_iter().chain([b'\n']));
+        Template::of("#!/bin/sh\n# Written by launchprobe stage. Starts the copy, with the arguments given here.\n");
+    let mut line = |before: &str, middle: Template, after: &str| {
+        text.append(joined([Template::of(before), middle, Template::of(format!("{after}\n"))], ""));
+    };
     if manifest.kept.as_ref().is_some_and(|(_, sources)| !sources.is_empty()) {
-        line(&[
-            b"# Refuses to run old code.\n",
-            &words([&root.join(CHECKER), Path::new(CHECK_COPY), root]),
-            b" </dev/null",
-        ]);
-        line(&[ACT_ON_CHECK.as_bytes()]);
+        let check = words([&root.join(CHECKER), Path::new(CHECK_COPY), root]);
+        line("# Refuses to run old code.\n", check, &format!(" </dev/null\n{ACT_ON_CHECK}"));
     }
     for variable in &recipe.variables {
         match variable.edit(root) {
             // A shell cannot set a variable with any other name.
             Edit::Set(name, _) if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') => {}
             Edit::Prepend(name, value) => {
-                line(&[
-                    b"export ",
-                    name.as_bytes(),
-                    b"=",
-                    &word(value),
-                    format!("\"${{{name}:+:${name}}}\"").as_bytes(),
-                ]);
+                line(&format!("export {name}="), word(value), &format!("\"${{{name}:+:${name}}}\""));
             }
-            Edit::Set(name, value) => line(&[b"export ", name.as_bytes(), b"=", &word(value)]),
+            Edit::Set(name, value) => line(&format!("export {name}="), word(value), ""),
             Edit::Append(..) | Edit::Unset(_) => {}
         }
     }
@@ -138,8 +179,8 @@ fn script(manifest: &Manifest, root: &Path) -> Vec<u8> {
     let interprets = Syntax::read_by(recipe.written.path()).is_some();
     if interprets && !manifest.arguments.is_empty() {
         match manifest.kept.as_ref().is_some_and(|(kept, _)| kept.secrets.is_in(&kept.settings.program.argv)) {
-            true => line(&[NO_DEFAULT.as_bytes()]),
-            false => line(&[b"if [ $# = 0 ]; then exec ", &words(manifest.relocation(root).argv), b"; fi"]),
+            true => line(NO_DEFAULT, Template::default(), ""),
+            false => line("if [ $# = 0 ]; then exec ", staged_command(manifest), "; fi"),
         }
     }
     let scripts = manifest
@@ -147,31 +188,20 @@ fn script(manifest: &Manifest, root: &Path) -> Vec<u8> {
         .keys()
         .filter(|path| interprets || recipe.program.as_ref().is_none_or(|program| program.path() != *path));
     let mut patterns: Vec<_> = scripts.map(word).collect();
-    patterns.extend(recipe.shipped.iter().flat_map(|top| [word(top), [&word(top), &b"/*"[..]].concat()]));
-    patterns.extend(is_python.then(|| b"*.py".to_vec()));
+    patterns.extend(recipe.shipped.iter().flat_map(|top| [word(top), joined([word(top), Template::of("*")], "/")]));
+    patterns.extend(is_python.then(|| Template::of("*.py")));
     if !patterns.is_empty() {
         let (before, after) = MOVE_ARGUMENTS.split_once("PATTERNS").unwrap_or_default();
-        line(&[
-            b"root=",
-            &word(root),
-            b"\n",
-            before.as_bytes(),
-            &patterns.join(&b" | "[..]),
-            after.trim_end().as_bytes(),
-        ]);
+        line("root=", word(root), "");
+        line(before, joined(patterns, " | "), after.trim_end());
     }
     if let Some(modules) = recipe.modules.as_ref().filter(|_| is_python) {
         for (option, stand_in) in [("-m", python::RUN_MODULE), ("-c", python::RUN_CODE)] {
-            let new = words([OsStr::new("-c"), stand_in.as_ref(), paths::under(root, modules.path()).as_os_str()]);
-            line(&[
-                format!("if [ \"${{1-}}\" = {option} ]; then shift; exec ").as_bytes(),
-                &words(&head),
-                b" ",
-                &new,
-                b" \"$@\"; fi",
-            ]);
+            let new = ["-c".into(), stand_in.into(), paths::under(root, modules.path()).into()];
+            let before = format!("if [ \"${{1-}}\" = {option} ]; then shift; exec ");
+            line(&before, words(head.iter().chain(&new)), " \"$@\"; fi");
         }
     }
-    line(&[b"exec ", &words(head), b" \"$@\""]);
+    line("exec ", words(head), " \"$@\"");
     text
 }

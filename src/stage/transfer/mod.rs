@@ -1,6 +1,5 @@
-//! Writes a copy, to a directory or to a stream.
+//! Writes a copy to a directory.
 
-pub(crate) mod archive;
 pub(crate) mod copy;
 pub(crate) mod file_bytes;
 pub(crate) mod writer;

@@ -55,7 +55,7 @@ impl Attributes {
 
     fn apply(self, file: &File, has_mode: bool) -> io::Result<()> {
         if !has_mode {
-            file.set_permissions(fs::Permissions::from_mode(self.mode))?;
+            file.set_permissions(fs::Permissions::from_mode(self.mode & 0o777))?;
         }
         file.set_times(FileTimes::new().set_modified(self.modified))
     }
@@ -179,8 +179,8 @@ impl<'a> Writer<'a> {
         attributes: Attributes,
         fill: impl FnOnce(&File) -> io::Result<()>,
     ) -> io::Result<()> {
-        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-        let file = File::from(openat(dir, name, flags, Mode::from_bits_truncate(attributes.mode))?);
+        let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+        let file = File::from(openat(dir, name, flags, Mode::from_bits_truncate(attributes.mode & 0o777))?);
         fill(&file)?;
         attributes.apply(&file, attributes.mode & self.umask == 0)?;
         if self.flush_whole { Ok(()) } else { file.sync_all() }

@@ -1,10 +1,10 @@
-//! The four-node test cluster of `env/cluster`.
+//! The four-node test cluster of `env/cluster`, and the machine of `env/vm`.
 
 use std::path::Path;
 
 use super::{Finished, Sandbox, skip};
 
-/// `env/cluster` exits with this when it cannot start.
+/// Either exits with this when it cannot start.
 const CANNOT_START: i32 = 125;
 
 impl Sandbox {
@@ -25,6 +25,17 @@ impl Sandbox {
         }));
         command.env("WORK", self.path("")).args(["--salloc", options, "--root", root_lines, "bash", "-c", lines]);
         let finished = Self::finish(command);
+        if finished.code == Some(CANNOT_START) {
+            skip(&finished.stderr);
+            return None;
+        }
+        Some(finished)
+    }
+
+    /// Runs `lines` of bash as root in `env/vm`, in the working directory. `None` means that the test is skipped.
+    pub fn in_vm(&self, lines: &str) -> Option<Finished> {
+        let mut vm = std::process::Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("env/vm"));
+        let finished = Finished::from(vm.arg(self.path("")).arg(lines).output().unwrap());
         if finished.code == Some(CANNOT_START) {
             skip(&finished.stderr);
             return None;
