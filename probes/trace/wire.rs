@@ -73,4 +73,20 @@ pub mod kind {
     pub const IMPORTED: u32 = 15;
     /// Python's importer has found a module's file: the path. The event's thread is 0.
     pub const SOURCE: u32 = 16;
+    /// A thread starts on something: which [`super::span`].
+    pub const ENTER: u32 = 17;
+    /// It is done with that.
+    pub const LEAVE: u32 = 18;
+    /// Python starts to import `torch`.
+    pub const PYTORCH: u32 = 19;
+}
+
+/// What a Python program can be busy with while it starts.
+pub mod span {
+    /// An import that is not part of another.
+    pub const IMPORT: u64 = 0;
+    pub const GPU: u64 = 1;
+    pub const RENDEZVOUS: u64 = 2;
+    pub const FIRST_COLLECTIVE: u64 = 3;
+    pub const COMPILE: u64 = 4;
 }

@@ -52,7 +52,7 @@ impl Mpi {
         Self::among(&Self::linked_by(object, env)?, env)
     }
 
-    fn linked_by(object: &Path, env: &Environment) -> Option<Vec<PathBuf>> {
+    pub(crate) fn linked_by(object: &Path, env: &Environment) -> Option<Vec<PathBuf>> {
         let (object, env) = (object.to_owned(), env.clone());
         deadline::within(TIMEOUT, move || {
             let object = object.canonicalize().ok()?;

@@ -126,7 +126,7 @@ pub struct Launch {
     pub timeout: Option<Span>,
 }
 
-const LAUNCHERS: [&str; 7] = ["auto", "openmpi", "hydra", "srun", "pals", "flux", "local"];
+const LAUNCHERS: [&str; 8] = ["auto", "openmpi", "hydra", "srun", "pals", "flux", "torchrun", "local"];
 
 fn count() -> impl TypedValueParser<Value = u32> {
     value_parser!(u32).range(1..=i64::from(MAX_RANKS))

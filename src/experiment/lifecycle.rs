@@ -17,6 +17,7 @@ use super::user::User;
 use crate::config::settings::Cache;
 use crate::journal::plan::RunKind;
 use crate::journal::run::{Ending, Entry, Run};
+use crate::model::compile_cache::COMPILERS;
 use crate::model::outcome::Outcome;
 use crate::model::stuck::STOPPED;
 use crate::model::text::counted;
@@ -133,7 +134,13 @@ impl<'a> Experiment<'a> {
             Ok(state) => state,
             Err(problem) => return self.give_up_on(setup, problem).map(|_| None),
         };
-        let (mut trial, launched) = runner.launch_trial(cx, scratch, setup, copy, &cwd, options)?;
+        let files = manifest.filter(|_| setup.cache == Some(Cache::Fresh)).map(|it| it.files()).unwrap_or_default();
+        let compilers = COMPILERS.iter().filter(|compiler| compiler.is_among(&files));
+        let own = TrialOptions { empty_caches: compilers.map(|it| it.variable).collect(), ..options.clone() };
+        if !own.empty_caches.is_empty() {
+            scratch.make(cx)?;
+        }
+        let (mut trial, launched) = runner.launch_trial(cx, scratch, setup, copy, &cwd, &own)?;
         trial.seen.cache = cache;
         fingerprint::check(&cx.store.run, cx.timeout())?;
         if !health.check_after_trial(cx, &workdir, setup, copy, &mut trial, &launched)? {

@@ -11,6 +11,7 @@ pub mod deadline;
 pub mod descriptors;
 pub mod fabric;
 mod filesystems;
+pub(crate) mod gpus;
 pub mod limits;
 pub mod memory;
 pub mod mounts;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::memory::{self, Meminfo};
 use super::sysfs::{names, text};
-use super::{fabric, limits, node_name};
+use super::{fabric, gpus, limits, node_name};
 use crate::model::doctor_facts::Limits;
 use crate::model::node_state::NodeState;
 
@@ -35,7 +35,7 @@ pub fn read() -> NodeState {
         uptime_s: text("/proc/uptime").and_then(|times| times.split(' ').next()?.parse().ok()),
         modules: modules.lines().filter_map(|line| line.split(' ').next()).map(str::to_owned).collect(),
         devices: names("/dev").into_iter().flat_map(device_files).collect(),
-        settings: ports.chain([("locked-memory limit".to_owned(), limit)]).collect(),
+        settings: ports.chain(gpus::state(Path::new("/"))).chain([("locked-memory limit".to_owned(), limit)]).collect(),
         bytes: bytes.into_iter().filter_map(known).collect(),
         counts: huge.into_iter().filter_map(known).chain(fabric::pages(Path::new("/"))).collect(),
     }

@@ -266,7 +266,7 @@ impl Run {
             }
             Entry::CopyControl(control) => self.copy_controls.push(*control),
             Entry::NodeControl(control) => self.node_control = Some(*control),
-            Entry::CutShort(launch) => self.cut_short = Some(*launch),
+            Entry::CutShort(launch) => self.cut_short.insert(*launch).launch.seen.name_phases(),
             Entry::Resumed(resumed) => {
                 let rounds = &mut self.plan.settings.rounds;
                 (rounds.trials, rounds.max_launches, self.cut_short) = (resumed.trials, resumed.max_launches, None);
@@ -277,6 +277,7 @@ impl Run {
                 self.launches.end(Purpose::Trial);
                 // Trials are most of a long run's memory, and a clone's lists have no spare room.
                 self.trials.push(Trial::clone(&trial));
+                self.trials.last_mut().into_iter().for_each(|trial| trial.seen.name_phases());
             }
             Entry::Search(step) => self.search.add(step),
             Entry::Checked(checkup) => self.checkup = Some(*checkup),
@@ -303,7 +304,8 @@ impl Run {
     fn gather(&mut self, sample: Sample) {
         self.gathered.push(sample.boot);
         let round = OWN_ROUND + self.gathered.len() as u32;
-        for trial in sample.trials {
+        for mut trial in sample.trials {
+            trial.seen.name_phases();
             let Some(cell) = sample.cells.get(trial.cell) else { continue };
             let cells = &mut self.plan.cells;
             let cell = cells.iter().position(|known| known == cell).unwrap_or_else(|| {

@@ -10,6 +10,7 @@ use super::asked;
 use super::choice::{self, Choice};
 use super::launchers::slurm_gpus::Inherited;
 use super::launchers::srun::Plugins;
+use super::launchers::torchrun::{self, Torchrun};
 use super::launchers::{describe, openmpi, template};
 use super::line::{CommandLine, HostFiles, LaunchPurpose, LineRequest};
 use super::schedulers::allocation::{Allocation, Scheduler};
@@ -45,6 +46,8 @@ pub struct Launcher {
     needs_cwd: bool,
     broadcaster: Option<Broadcaster>,
     files: HostFiles,
+    /// What this launcher starts on each node in a trial, in the place of the ranks.
+    torchrun: Option<Torchrun>,
 }
 
 impl Launcher {
@@ -55,6 +58,11 @@ impl Launcher {
         allocation: Option<&Allocation>,
         env: &Environment,
     ) -> Result<Self> {
+        if choice.kind == Some(LauncherKind::Torchrun)
+            || choice.path.as_ref().is_some_and(|it| it.ends_with(torchrun::NAME))
+        {
+            return Self::under_torchrun(choice, allocation, env);
+        }
         if let Some(text) = &choice.template {
             let mut words = template::parse(text)?;
             let name = words.remove(0);
@@ -81,6 +89,14 @@ impl Launcher {
             launcher.plugin = mpi.filter(|mpi| mpi.family == MpiFamily::Intel && mpi.links_pmix).map(|_| "pmix");
         }
         Ok(launcher)
+    }
+
+    fn under_torchrun(choice: &Choice, allocation: Option<&Allocation>, env: &Environment) -> Result<Self> {
+        let path = find(choice.path.as_deref().unwrap_or(torchrun::NAME.as_ref()), env)
+            .context("torchrun was not found; activate PyTorch's environment, or give --launcher-path")?;
+        let sites = Choice { kind: allocation.is_none().then_some(LauncherKind::Local), ..Choice::default() };
+        let launcher = Self::choose(&sites, None, allocation, env)?;
+        Ok(Self { plugin: None, torchrun: Some(Torchrun { path, args: choice.args.clone() }), ..launcher })
     }
 
     /// For a dry run: the launcher that was named, as if this machine had it.
@@ -122,12 +138,18 @@ impl Launcher {
             needs_cwd: choice.template.is_some() || choice.args.iter().any(|arg| names_file_here(arg)),
             broadcaster: job.and_then(|job| Broadcaster::of(job, env)),
             files: HostFiles::default(),
+            torchrun: None,
             found,
         }
     }
 
     pub fn kind(&self) -> LauncherKind {
         self.found.kind
+    }
+
+    /// The launcher whose variables number the processes of a launch.
+    pub(crate) fn kind_in(&self, step: LaunchPurpose) -> LauncherKind {
+        if self.torchrun.is_some() && step == LaunchPurpose::Trial { LauncherKind::Torchrun } else { self.kind() }
     }
 
     pub(crate) fn asked_binding(&self) -> AskedBinding {
@@ -145,6 +167,21 @@ impl Launcher {
 
     /// The command that starts `argv` as every rank of `shape`.
     pub fn command(&self, shape: &Shape, step: LaunchPurpose, argv: &[OsString]) -> CommandLine {
+        self.command_at(shape, step, argv, 0)
+    }
+
+    /// As [`Launcher::command`]. Several torchruns meet at `port` of the first node, and one picks its own for 0.
+    pub(crate) fn command_at(&self, shape: &Shape, step: LaunchPurpose, argv: &[OsString], port: u16) -> CommandLine {
+        match self.torchrun.as_ref().filter(|_| step == LaunchPurpose::Trial) {
+            Some(torchrun) => {
+                let nodes = Shape { ranks: shape.nodes(), per_node: 1, hosts: shape.hosts.clone() };
+                self.own_command(&nodes, step, &torchrun.command(shape, port, argv))
+            }
+            None => self.own_command(shape, step, argv),
+        }
+    }
+
+    fn own_command(&self, shape: &Shape, step: LaunchPurpose, argv: &[OsString]) -> CommandLine {
         let Self { args, files, template, exported, inherited, help, .. } = self;
         let (plugin, slots) = (self.plugin, self.slots);
         let request =
@@ -188,6 +225,13 @@ fn names_file_here(arg: &str) -> bool {
 
 impl fmt::Display for Launcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(torchrun) = &self.torchrun {
+            write!(f, "torchrun ({})", printable(&torchrun.path.to_string_lossy()))?;
+            if self.kind() == LauncherKind::Local {
+                return Ok(());
+            }
+            write!(f, " under ")?;
+        }
         write!(f, "{}", self.kind())?;
         if let Some(version) = &self.found.version {
             write!(f, " {}", printable(version))?;

@@ -1,6 +1,7 @@
 //! What `doctor`'s probe saw from inside a rank. Whatever is absent is unknown.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +27,58 @@ pub struct RankFacts {
     /// What the rank could reach of its neighbour.
     pub peers: PeerAccess,
     pub limits: Limits,
+    /// The CPUs on which it may run, as `0-3,8`. Empty if that is all of its node's.
+    #[serde(default)]
+    pub cpus: String,
+    #[serde(default)]
+    pub cuda: Cuda,
+}
+
+/// What NVIDIA's driver told a rank.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cuda {
+    /// Its library cannot be loaded.
+    #[default]
+    Absent,
+    /// It gave no answer in this many seconds.
+    Hung(u64),
+    /// Its error's name, or how it crashed.
+    Failed(String),
+    Ready {
+        /// The newest CUDA that it supports, as 12040 for 12.4.
+        version: u32,
+        /// The start of each visible GPU's UUID.
+        gpus: Vec<String>,
+        /// Whole seconds that `cuInit` took.
+        seconds: u64,
+    },
+}
+
+/// What a node has of GPUs, by its device files.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GpuDevices {
+    pub nvidia: usize,
+    pub amd: bool,
+    pub intel: bool,
+}
+
+/// An address on which the job would have other nodes reach this one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ChosenAddress {
+    /// The setting that chooses it. `None` for the address of the host's name.
+    pub setting: Option<String>,
+    /// `None` if the setting names no interface that has one.
+    pub address: Option<IpAddr>,
+}
+
+/// Whether a node could connect to an address of another.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reached {
+    Yes,
+    No(String),
+    Unknown,
 }
 
 /// Soft limits, with [`Limits::NONE`] for unlimited.
@@ -65,6 +118,8 @@ pub struct NodeFacts {
     pub resolution: Resolution,
     /// The interface and address of each route to other nodes.
     pub addresses: Vec<(String, String)>,
+    pub chosen_addresses: Vec<ChosenAddress>,
+    pub gpu_devices: GpuDevices,
     /// RDMA and CXI ports.
     pub ports: Vec<Port>,
     pub program: Option<ProgramFacts>,
@@ -173,6 +228,10 @@ pub struct ProgramFacts {
     /// The path of the MPI library.
     pub mpi_library: String,
     pub links_pmix: bool,
+    /// The version of the CUDA runtime that it loads, as 12040 for 12.4, or as 12000 where only the 12 is known.
+    pub cuda_runtime: Option<u32>,
+    /// Whether its MPI is linked with a GPU library, or has a plug-in for one. `None` if that cannot be told.
+    pub mpi_is_gpu_aware: Option<bool>,
     /// The protocols that the launcher offers.
     pub offered: BTreeSet<Protocol>,
 }
@@ -207,6 +266,8 @@ pub struct NodeReport {
     /// Sent by the node's first rank.
     pub facts: Option<NodeFacts>,
     pub failures: BTreeSet<String>,
+    /// Another node, and what became of a connection to each of its chosen addresses.
+    pub reached: Option<(String, Vec<(ChosenAddress, Reached)>)>,
 }
 
 impl NodeReport {

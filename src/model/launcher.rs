@@ -32,6 +32,8 @@ pub enum LauncherKind {
     Pals,
     /// `flux run`.
     Flux,
+    /// PyTorch's, which another launcher starts on each node.
+    Torchrun,
     /// launchprobe itself, on this machine.
     Local,
     /// Any other, from a command template.

@@ -4,6 +4,7 @@ pub mod binding;
 pub mod boot;
 pub mod built_in;
 pub mod cause;
+pub mod compile_cache;
 pub mod container;
 pub mod doctor_facts;
 pub mod doctor_report;

@@ -11,13 +11,22 @@ use serde::{Deserialize, Serialize};
 pub enum Phase {
     /// From exec to `main`.
     Loading,
-    /// A user's program, from `main` to `MPI_Init` or to the exit. Python's imports fall here.
+    /// Python's imports, in a PyTorch program.
+    Imports,
+    /// A user's program, from `main` to `MPI_Init`, the rendezvous or the exit. Under MPI, Python's imports fall here.
     Main,
     /// The library storm.
     Storm,
     /// Access to the node's other ranks.
     Peers,
+    /// PyTorch's first use of CUDA.
+    Gpu,
     Init,
+    /// The set-up of PyTorch's process group. It is stored as `init`: see [`Phase::without_mpi`].
+    #[serde(rename = "init", skip_deserializing)]
+    Rendezvous,
+    /// Kernels and extensions that are compiled, or taken from a cache, at run time.
+    Compiling,
     /// The first collective, which pays for lazy connections.
     FirstCollective,
     /// The workload, or a user's program between `MPI_Init` and `MPI_Finalize`.
@@ -30,10 +39,29 @@ pub enum Phase {
 /// Seconds spent in each phase that was completed.
 pub type PhaseTimes = BTreeMap<Phase, f64>;
 
+impl Phase {
+    /// What a stored phase means in a job that has no MPI.
+    pub(crate) fn without_mpi(self) -> Self {
+        if self == Self::Init { Self::Rendezvous } else { self }
+    }
+}
+
+/// The phases of a rank without MPI, which may enter each of them many times.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Timeline {
+    /// Microseconds in each phase, less a stretch that was not completed.
+    pub us: BTreeMap<Phase, u64>,
+    pub last: Phase,
+}
+
 impl fmt::Display for Phase {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Loading => "loading",
+            Self::Imports => "imports",
+            Self::Gpu => "CUDA start-up",
+            Self::Rendezvous => "rendezvous",
+            Self::Compiling => "compiling",
             Self::Main => "main",
             Self::Storm => "storm",
             Self::Peers => "peer access",

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::binding::Binding;
 use super::built_in::{Timing, WrongData};
 use super::cause::CauseMatch;
+use super::compile_cache::CompileCache;
 use super::exit::Status;
 use super::leak::Leaks;
 use super::location::{CacheState, Counters};
@@ -42,6 +43,12 @@ pub struct Observations {
     pub launcher: Option<Status>,
     /// The slowest rank's time in each phase.
     pub phases: PhaseTimes,
+    /// Whether the phases are PyTorch's or a Python compiler's, and not MPI's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub without_mpi: bool,
+    /// The compile caches that ranks used.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub compile_caches: Vec<CompileCache>,
     /// Every node that took part, in rank order.
     pub nodes: Vec<Node>,
     /// Every rank of a small launch. Of a large launch, an even sample and the slowest ranks.
@@ -89,6 +96,22 @@ pub struct Observations {
     pub lost_records: u64,
     /// The file that holds the output, relative to the run's directory.
     pub output: Option<String>,
+}
+
+impl Observations {
+    /// Gives the stored phases their meaning.
+    pub(crate) fn name_phases(&mut self) {
+        if !self.without_mpi {
+            return;
+        }
+        let of_nodes = self.nodes.iter_mut().map(|node| &mut node.phases);
+        for times in of_nodes.chain(self.ranks.iter_mut().map(|rank| &mut rank.phases)).chain([&mut self.phases]) {
+            *times = times.iter().map(|(phase, &seconds)| (phase.without_mpi(), seconds)).collect();
+        }
+        let places = self.groups.iter_mut().map(|group| &mut group.phase);
+        let places = places.chain(self.first_failure.iter_mut().map(|first| &mut first.phase));
+        places.for_each(|phase| *phase = phase.map(Phase::without_mpi));
+    }
 }
 
 /// A node's part in a trial.
@@ -166,7 +189,8 @@ impl Group {
         let call = self.stuck.as_ref().and_then(Stuck::call);
         match self.phase {
             // These phases say more than the single call in each.
-            Some(phase @ (Phase::Init | Phase::FirstCollective | Phase::Finalize)) => Some(phase.to_string()),
+            Some(phase) if (Phase::Gpu..=Phase::FirstCollective).contains(&phase) => Some(phase.to_string()),
+            Some(phase @ (Phase::Imports | Phase::Finalize)) => Some(phase.to_string()),
             phase => call.map(str::to_owned).or(phase.map(|phase| phase.to_string())),
         }
     }

@@ -18,6 +18,8 @@ pub struct DoctorRequest {
     pub program: Option<OsText>,
     /// Directories to look at, each with whether to try writing there.
     pub locations: Vec<(OsText, bool)>,
+    /// How long a GPU's driver has to start, where the launch's deadline is the user's.
+    pub driver_timeout: Option<std::time::Duration>,
 }
 
 /// One rank's share of a request.

@@ -1,10 +1,12 @@
 //! What the driver asks of one agent on each node between trials, and what each replies.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::node_error::NodeError;
+use crate::model::doctor_facts::Reached;
 use crate::model::location::{CacheState, Filesystem};
 use crate::model::node_state::NodeState;
 use crate::model::owner::Owner;
@@ -38,6 +40,10 @@ pub enum NodeTask {
         timeout: Duration,
     },
     NodeHealth(HealthRequest),
+    /// Finds a TCP port that nothing uses.
+    FreePort,
+    /// Has each node connect to the next.
+    Reach(Ring),
     /// Reads the state that `firstrun` compares.
     State,
     /// Arranges the copy at `root` as the file `plan` says, so that some files come from another location.
@@ -85,6 +91,14 @@ pub(crate) enum CopyState {
     Whole,
     /// Unfinished, changed, or another user's. A job may be running from it, so it stays.
     Taken,
+}
+
+/// Nodes that each try the addresses of the next, and the last those of the first.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ring {
+    pub port: u16,
+    /// Each node's name and addresses.
+    pub nodes: Vec<(String, Vec<IpAddr>)>,
 }
 
 /// A set of files, named briefly enough for a command line.
@@ -144,6 +158,8 @@ pub(crate) enum NodeReply {
     Cache(CacheState),
     Health(Health),
     State(Box<NodeState>),
+    Port(u16),
+    Reached(Vec<Reached>),
 }
 
 /// A task, with the type of its reply.
@@ -181,4 +197,12 @@ pub(crate) fn node_health(request: HealthRequest) -> Question<Health> {
 
 pub(crate) fn node_state() -> Question<NodeState> {
     question!(NodeTask::State, NodeReply::State(state) => *state)
+}
+
+pub(crate) fn free_port() -> Question<u16> {
+    question!(NodeTask::FreePort, NodeReply::Port(port) => port)
+}
+
+pub(crate) fn reach(ring: Ring) -> Question<Vec<Reached>> {
+    question!(NodeTask::Reach(ring), NodeReply::Reached(reached) => reached)
 }

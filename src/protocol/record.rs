@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::binding::Binding;
 use crate::model::built_in::{Timing, WrongData};
+use crate::model::compile_cache::CompileCache;
 use crate::model::exit::Exit;
 use crate::model::leak::Leaks;
 use crate::model::location::Counters;
 use crate::model::peer::PeerAccess;
-use crate::model::phase::Phase;
+use crate::model::phase::{Phase, Timeline};
 use crate::model::startup::{LoadTotals, Slow, Startup, StormTimes};
 use crate::model::stuck::Stuck;
 use crate::model::usage::Use;
@@ -30,6 +31,10 @@ pub enum Record {
     /// The rank enters a phase, this many microseconds after the exec.
     #[serde(rename = "p")]
     Phase(Phase, u64),
+    /// All the phases of a rank without MPI, in the place of those sent so far.
+    Timeline(Timeline),
+    /// From the first rank, and from any that is still compiling at its deadline.
+    Caches(Vec<CompileCache>),
     /// The size of `MPI_COMM_WORLD`.
     World(u32),
     /// What the rank could reach of its neighbour.

@@ -80,6 +80,11 @@ impl Sender {
         format!("{}:{}:{}", self.token, self.rank, self.epoch_us)
     }
 
+    /// When the program was executed, on [`monotonic_us`].
+    pub(crate) fn exec_us(&self) -> u64 {
+        self.epoch_us
+    }
+
     /// Microseconds from the exec to `at_us`, a reading of [`monotonic_us`].
     pub fn since_exec(&self, at_us: u64) -> u64 {
         at_us.saturating_sub(self.epoch_us)

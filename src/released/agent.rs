@@ -82,8 +82,8 @@ pub mod chore {
     /// A reply as a chore gave it, with nothing to say what kind it is.
     pub(crate) fn reply_to_json(reply: Result<NodeReply, NodeError>) -> Value {
         json!(with_text(reply).map(|reply| match reply {
-            // No chore asks for copies.
-            NodeReply::Done | NodeReply::Copies(..) => Value::Null,
+            // No chore asks for the others.
+            NodeReply::Done | NodeReply::Copies(..) | NodeReply::Port(_) | NodeReply::Reached(_) => Value::Null,
             NodeReply::Views(views) => json!(surveys(views)),
             NodeReply::Cache(state) => json!(state),
             NodeReply::Health(health) => {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::cell::{CellReport, cell_report};
-use super::sections::caveats;
+use super::sections::{caveats, compile_caches};
 use super::suspects::{CauseSummary, causes};
 use crate::analysis::first_run::{self, FirstRun};
 use crate::analysis::startup::Overview;
@@ -15,6 +15,7 @@ use crate::journal::controls::{CopyControl, NodeControl};
 use crate::journal::launches::Launches;
 use crate::journal::plan::{RunKind, Software, System};
 use crate::journal::run::{CheckedLocation, CutShort, Discovery, Ending, Resumed, Retired, Run};
+use crate::model::compile_cache::CompileCache;
 use crate::model::factor::{Factor, Level};
 use crate::model::text::OsText;
 use crate::model::trial::Trial;
@@ -40,6 +41,9 @@ pub struct Summary<'a> {
     pub cells: Vec<CellReport<'a>>,
     /// The first failed trial of each cell and outcome.
     pub failed_trials: Vec<&'a Trial>,
+    /// The caches of kernels and extensions that the program compiles as it runs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub compile_caches: Vec<&'a CompileCache>,
     pub startup: Option<Overview<'a>>,
     /// What limits or qualifies the result.
     pub warnings: Vec<String>,
@@ -126,7 +130,8 @@ impl<'a> Summary<'a> {
         sentences.extend(caveats::qualifications(run));
 
         let startup = Overview::of(&run.plan.cells, &run.trials);
-        let notes: Vec<String> = startup.iter().flat_map(|it| &it.notes).map(ToString::to_string).collect();
+        let of_startup = startup.iter().flat_map(|it| &it.notes).map(ToString::to_string);
+        let notes: Vec<String> = compile_caches::notes(run).into_iter().chain(of_startup).collect();
 
         let mut shown = BTreeSet::new();
         let failed = run.trials.iter().filter(|trial| trial.outcome.is_failure());
@@ -141,6 +146,7 @@ impl<'a> Summary<'a> {
             causes,
             failed_trials: failed.filter(|trial| shown.insert((trial.cell, trial.outcome))).collect(),
             warnings: caveats::warnings(run, &cells).into_iter().chain(notes).collect(),
+            compile_caches: compile_caches::used(run),
             startup,
             cells,
             locations: run.locations.values().collect(),

@@ -8,11 +8,13 @@
 #![warn(clippy::undocumented_unsafe_blocks)]
 
 mod constructors;
+mod frameworks;
 mod log;
 mod mpi;
 mod object;
 mod process;
 mod python;
+mod python_api;
 mod runtime;
 mod sys;
 #[path = "../wire.rs"]

@@ -3,7 +3,9 @@
 //! The probe is this executable. It meets its node's other probes on its stdin and stdout, and
 //! reports on its stderr, since those are the descriptors that every container runtime passes on.
 
+mod cuda;
 mod directory;
+mod gpu_program;
 mod into_image;
 mod probe;
 mod program;

@@ -11,6 +11,7 @@ use std::time::Duration;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{AccessFlags, access, getgid, getuid};
 
+use super::gpu_program;
 use crate::binary::listing;
 use crate::binary::mpi::Mpi;
 use crate::binary::shebang::Shebang;
@@ -144,6 +145,8 @@ fn resolve(files: &[PathBuf], env: &Environment) -> (ProgramFacts, Vec<(String, 
     }
     // The loader's word comes first, since an image may have musl. `of_program` also sees through Python.
     let mpi = Mpi::among(&listing.libraries(), env).or_else(|| Mpi::of_program(program, env));
+    let cuda_runtime = files.last().and_then(|file| gpu_program::cuda_runtime(file, &listing.libraries(), env));
+    let mpi_is_gpu_aware = mpi.as_ref().and_then(|mpi| gpu_program::is_gpu_aware(mpi, &listing.libraries(), env));
     let unfound = mpi.iter().map(|mpi| &mpi.library).filter(|library| library.is_relative()).map(show);
     let missing: BTreeSet<String> = listing.missing.into_iter().chain(unfound).collect();
     let size = |path: &PathBuf| path.metadata().map_or(0, |file| file.len());
@@ -161,6 +164,8 @@ fn resolve(files: &[PathBuf], env: &Environment) -> (ProgramFacts, Vec<(String, 
     facts.noexec.extend(listing.unmapped);
     let facts = ProgramFacts {
         libraries: listing.found.len(),
+        cuda_runtime,
+        mpi_is_gpu_aware,
         links_pmix: mpi.as_ref().is_some_and(|mpi| mpi.links_pmix),
         missing: first_few(missing.into_iter().collect()),
         mismatched: first_few(listing.mismatched),

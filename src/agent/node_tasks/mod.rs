@@ -1,6 +1,7 @@
 //! Work on a node around the trials. None of it calls MPI.
 
 pub mod location_check;
+pub(crate) mod network;
 pub mod node_health;
 pub(crate) mod receive;
 
@@ -31,6 +32,8 @@ pub(crate) fn perform(task: &NodeTask, on_first_node: bool) -> Result<NodeReply,
             return reach(files, *timeout).map(|()| NodeReply::Cache(set_cache(files, *evict)));
         }
         NodeTask::NodeHealth(request) => return Ok(NodeReply::Health(check_node_health(request))),
+        NodeTask::FreePort => return Ok(NodeReply::Port(network::free_port()?)),
+        NodeTask::Reach(ring) => return Ok(NodeReply::Reached(network::reach(ring)?)),
         NodeTask::State => return Ok(NodeReply::State(Box::new(state::read()))),
         NodeTask::MakeDir(dir) => fs::create_dir_all(dir.path()).map_err(Into::into),
         NodeTask::Claim(root, owner) => stage::claim(root.path(), owner),

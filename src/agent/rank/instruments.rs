@@ -8,6 +8,7 @@ use std::time::Duration;
 use nix::unistd::Pid;
 use procfs::process::Process;
 
+use super::compile_caches::{self, CacheDirs};
 use super::mappings::Mappings;
 use super::meet::Meeting;
 use super::place::Place;
@@ -35,6 +36,8 @@ pub(crate) struct Instruments<'a> {
     counters: Option<Counters>,
     progress: Progress,
     has_reported: bool,
+    /// Where each compiler keeps its cache, as the program's variables have it.
+    cache_dirs: CacheDirs,
 }
 
 /// Counts that grow while a rank makes progress. CPU time is left out, since a waiting rank spins.
@@ -75,6 +78,7 @@ impl<'a> Instruments<'a> {
             counters: (place.local_rank == 0).then(counters::read),
             progress: Progress::default(),
             has_reported: false,
+            cache_dirs: CacheDirs::of(env, program.cwd.path()),
         }
     }
 
@@ -110,14 +114,20 @@ impl<'a> Instruments<'a> {
     /// Says where a rank is at its deadline.
     pub fn report_stuck(&self, pid: Pid, sender: &Sender) {
         let advancing = self.progress_now(pid) != self.progress;
-        self.send_located(Stuck { advancing, ..stuck::inspect(pid) }, sender);
+        let stuck = Stuck { advancing, ..stuck::inspect(pid) };
+        if let Some(tracer) = self.tracer.as_ref().filter(|_| compile_caches::waits_for_lock(&stuck)) {
+            sender.send(&Record::Caches(self.cache_dirs.in_use(&tracer.loaded(), true)));
+        }
+        self.send_located(stuck, sender);
     }
 
     /// Sends the trace so far, while the launcher still reads.
     pub fn report_early(&mut self, sender: &Sender) {
         if let Some(tracer) = &mut self.tracer {
             tracer.report(sender, self.place.is_one_of(self.program.detail_ranks));
+            tracer.timeline(sender, None).into_iter().for_each(|timeline| sender.send(&Record::Timeline(timeline)));
         }
+        self.report_caches(sender);
         self.report_leaks(sender);
         sender.send(&Record::Reported);
         self.has_reported = true;
@@ -132,12 +142,15 @@ impl<'a> Instruments<'a> {
                 tracer.program_ended();
             }
             tracer.drain(sender);
+            let timeline = tracer.timeline(sender, (!failed && exit.stopped_by.is_none()).then_some(exit.at_us));
+            timeline.into_iter().for_each(|timeline| sender.send(&Record::Timeline(timeline)));
         }
         if failed && self.page.is_some() && exit.stopped_by != Some(StoppedBy::Deadline) {
             self.send_located(Stuck::default(), sender);
         }
         // A launcher gives the victims of a failure little time, so what decides the outcome goes first.
         sender.send(&Record::Exit(*exit));
+        self.report_caches(sender);
         self.report_leaks(sender);
         if let Some(change) = self.counters.take().map(|before| counters::change(&before, &counters::read())) {
             sender.send(&Record::Counters(change));
@@ -167,6 +180,14 @@ impl<'a> Instruments<'a> {
             steps: self.page.as_ref().map_or(0, |page| page.read().1),
             objects: self.tracer.as_ref().map_or(0, |tracer| tracer.loaded().len()),
             bytes_read: deadline::within(READ_TIMEOUT, read_by_all).unwrap_or(self.progress.bytes_read),
+        }
+    }
+
+    fn report_caches(&self, sender: &Sender) {
+        let Some(tracer) = self.tracer.as_ref().filter(|_| self.place.rank == 0) else { return };
+        let caches = self.cache_dirs.in_use(&tracer.loaded(), false);
+        if !caches.is_empty() {
+            sender.send(&Record::Caches(caches));
         }
     }
 

@@ -1,5 +1,6 @@
 //! The agent as one rank's parent.
 
+mod compile_caches;
 pub(crate) mod group_signals;
 pub(crate) mod instruments;
 pub(crate) mod mappings;
@@ -8,4 +9,4 @@ pub(crate) mod parent;
 pub mod place;
 pub(crate) mod signals;
 pub(crate) mod stuck;
-mod surroundings;
+pub(crate) mod surroundings;

@@ -18,6 +18,7 @@ use crate::host::processes::{GRACE, ProcessTree};
 use crate::launch::{self, Ending};
 use crate::model::environment::Environment;
 use crate::model::exit::{Exit, Status, StoppedBy};
+use crate::model::launcher::LauncherKind;
 use crate::model::phase::Phase;
 use crate::model::text::OsText;
 use crate::protocol::order::{COMMAND, IN_VARIABLE, Order, Program, Task, Tracing, VARIABLE};
@@ -57,7 +58,8 @@ pub(crate) fn run(
     }
 
     let ending = launch::describe(order.launcher).ending;
-    if let Some(step) = launch::step_of(&env).filter(|_| ending == Ending::SlurmStep && place.local_rank == 0) {
+    let may_be_step = ending == Ending::SlurmStep || order.launcher == LauncherKind::Torchrun;
+    if let Some(step) = launch::step_of(&env).filter(|_| may_be_step && place.local_rank == 0) {
         sender.send(&Record::Step(step));
     }
     let mut command = command_for(order, program, place, proxy, &mut env)?;

@@ -9,6 +9,7 @@ mod phases;
 mod search;
 mod shared;
 mod summary;
+mod timeline;
 mod tracer;
 mod usage;
 

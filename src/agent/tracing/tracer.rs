@@ -13,9 +13,10 @@ use super::event::Event;
 use super::phases::Phases;
 use super::shared::Shared;
 use super::summary::Summary;
-use super::{search, usage};
+use super::{search, timeline, usage};
 use crate::host::descriptors::inherit;
 use crate::model::environment::{Edit, Environment};
+use crate::model::phase::Timeline;
 use crate::model::startup::LoadTotals;
 use crate::model::text::OsText;
 use crate::probes::trace::wire::{OWNER, is_tracer, kind};
@@ -84,6 +85,12 @@ impl Tracer {
             records.iter().filter(|_| !self.builtin).for_each(|record| sender.send(record));
             self.events.push(event);
         }
+    }
+
+    /// The phases of a program without MPI. `ended_us` is the time from its exec to its good end, if it had one.
+    pub(crate) fn timeline(&self, sender: &Sender, ended_us: Option<u64>) -> Option<Timeline> {
+        let exec_us = sender.exec_us();
+        timeline::of(&self.of_program().collect::<Vec<_>>(), exec_us, ended_us.map(|us| exec_us + us))
     }
 
     /// Records that the program ended by itself, and so did not hang on a file that the summary will look at.

@@ -3,6 +3,7 @@
 mod containers;
 mod differences;
 mod directories;
+mod gpus;
 mod network;
 mod peers;
 mod program;
@@ -28,6 +29,7 @@ pub fn judge(subject: &Subject) -> Vec<Check> {
         .chain(resources::check(subject))
         .chain([directories::session(subject)])
         .chain(network::check(subject))
+        .chain(gpus::check(subject))
         .chain(program::check(subject))
         .chain([directories::noexec(subject)])
         .chain(directories::locations(subject))

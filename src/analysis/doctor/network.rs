@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::sheet::Sheet;
 use super::subject::Subject;
 use super::transports::selects;
-use crate::model::doctor_facts::{NodeFacts, Port, Resolution};
+use crate::model::doctor_facts::{NodeFacts, Port, Reached, Resolution};
 use crate::model::doctor_report::Status;
-use crate::model::launcher::MpiFamily;
+use crate::model::launcher::{LauncherKind, MpiFamily};
 
 const NO_DEVICE: &str = "there is no RDMA or CXI device";
 
-pub fn check(subject: &Subject) -> [Sheet<'_>; 4] {
-    [host_name(subject), interfaces(subject), ports(subject), firmware(subject)]
+pub fn check(subject: &Subject) -> [Sheet<'_>; 5] {
+    [host_name(subject), interfaces(subject), between_nodes(subject), ports(subject), firmware(subject)]
 }
 
 fn host_name(subject: &Subject) -> Sheet<'_> {
@@ -77,6 +77,44 @@ fn interfaces(subject: &Subject) -> Sheet<'_> {
         sheet.advise("Name the right interface in UCX_NET_DEVICES for UCX, or in FI_TCP_IFACE for libfabric.");
     }
     sheet
+}
+
+fn between_nodes(subject: &Subject) -> Sheet<'_> {
+    let is_alone = subject.nodes.len() == 1;
+    let sheet = Sheet::by_node("node-to-node", subject, |sheet, node, facts| {
+        for (setting, address) in
+            facts.chosen_addresses.iter().filter_map(|it| Some((it.setting.as_ref()?, it.address)))
+        {
+            match address {
+                None => sheet.add(node, Status::Fail, format!("{setting} names no interface that has an address")),
+                Some(address) if address.is_loopback() && !is_alone => {
+                    sheet.add(node, Status::Fail, format!("{setting} chooses loopback, which no other node reaches"));
+                }
+                Some(_) => {}
+            }
+        }
+        let Some((other, reached)) = node.reached.as_ref().filter(|(_, reached)| !reached.is_empty()) else {
+            let why = if is_alone { "it takes two nodes" } else { "no connection to another node could be tried" };
+            return sheet.add(node, Status::Skipped, why);
+        };
+        for (chosen, reached) in reached {
+            let by = chosen.setting.as_ref().map_or("by its host name".into(), |setting| format!("with {setting}"));
+            // MPI may never use TCP, which a firewall may then close.
+            let is_needed = chosen.setting.is_some() || subject.launcher == Some(LauncherKind::Torchrun);
+            match (reached, chosen.address) {
+                (Reached::No(why), Some(address)) => {
+                    let status = if is_needed { Status::Fail } else { Status::Warn };
+                    sheet.add(node, status, format!("cannot reach {other} at {address}, {by}: {why}"));
+                }
+                (Reached::Yes, _) => sheet.add(node, Status::Ok, format!("reaches another node {by}")),
+                _ => sheet.add(node, Status::Skipped, format!("the other node was not listening {by}")),
+            }
+        }
+    });
+    sheet.with_advice(
+        "Name an interface that connects the nodes, which `ip -br address` lists, in NCCL_SOCKET_IFNAME, \
+         GLOO_SOCKET_IFNAME or FI_TCP_IFACE.",
+    )
 }
 
 fn is_left_out(facts: &NodeFacts, interface: &str) -> bool {

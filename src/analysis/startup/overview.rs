@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::cell::CellStartup;
 use super::compare::{self, Gap, Growth};
 use super::part::Part;
+use super::spread::PhaseSpread;
 use crate::model::factor::Cell;
 use crate::model::phase::Phase;
 use crate::model::startup::Startup;
@@ -55,6 +56,7 @@ fn notes(cells: &[CellStartup]) -> Vec<&'static str> {
         cells.iter().flat_map(|cell| &cell.used).flat_map(|trial| &trial.seen.startups).any(|(_, rank)| has(rank))
     };
     let saw_init = |cell: &CellStartup| cell.phases.iter().any(|it| it.phase == Part::Phase(Phase::Init));
+    let is_rendezvous = |it: &PhaseSpread| it.phase == Part::Phase(Phase::Rendezvous);
     let passed = || cells.iter().filter(|cell| cell.passed);
     let notes = [
         (
@@ -63,9 +65,9 @@ fn notes(cells: &[CellStartup]) -> Vec<&'static str> {
              Its faults and reads were measured from outside, over its whole life.",
         ),
         (
-            passed().any(|cell| cell.traced && !saw_init(cell)),
-            "No call of MPI_Init was seen, so the world's size is unknown, and start-up and main last until the exit. \
-             Either the program makes none, or its MPI is linked statically or runs out of the tracer's reach.",
+            passed().any(|cell| cell.traced && !saw_init(cell) && !cell.phases.iter().any(is_rendezvous)),
+            "The ranks were not seen to join one another, so start-up is counted until they exit. Either the program \
+             has no such step, or that step is linked statically or runs out of the tracer's reach.",
         ),
         (
             passed().any(|cell| saw_init(cell) && cell.worlds.is_empty()),

@@ -1,6 +1,7 @@
 //! `doctor`: one launch of the probe, as the job itself would be launched.
 
 mod next;
+mod reach;
 
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::halt::Halt;
+use super::placement::nodes::Nodes;
 use super::plan::site::Site;
 use super::plan::software::SoftwareStack;
 use super::plan::{design, sizes};
@@ -86,7 +88,7 @@ pub fn examine(settings: &Settings, out: Option<&Path>) -> Result<DoctorReport> 
 fn check(site: &Site, stack: &SoftwareStack, shape: &Shape, settings: &Settings) -> Result<DoctorReport> {
     let launched = launch(site, stack, shape, settings)?;
     let mut subject = Subject {
-        launcher: Some(stack.launcher.kind()),
+        launcher: Some(stack.launcher.kind_in(launch::LaunchPurpose::Trial)),
         launch_problem: problem(&launched, shape),
         has_program: !settings.program.is_built_in(),
         has_locations: !settings.compare.at.is_empty(),
@@ -102,6 +104,8 @@ fn check(site: &Site, stack: &SoftwareStack, shape: &Shape, settings: &Settings)
         (subject.nodes, subject.launcher) = (reports(&launch(site, &local, &here, settings)?), None);
         notes.push("The launcher started no rank, so the checks were made on ranks forked on this node.".to_owned());
     }
+    reach::try_ring(Nodes { site, stack, shape }, &mut subject.nodes);
+    Halt::check(site)?;
     identify(&mut subject, stack, settings);
     let checks = doctor::judge(&subject);
     if subject.launcher.is_none() && !checks.iter().skip(1).any(|check| check.status == Status::Fail) {
@@ -155,6 +159,7 @@ fn launch(site: &Site, stack: &SoftwareStack, shape: &Shape, settings: &Settings
         wrap: wrap(settings),
         env: tried.clone(),
         program,
+        driver_timeout: settings.launch.timeout.map(|timeout| timeout.0 / 2),
         locations: places.flatten().map(|(dir, write)| (here(dir), write)).collect(),
     };
     let has_local_daemon = matches!(stack.launcher.kind(), LauncherKind::OpenMpi | LauncherKind::Hydra);
@@ -212,7 +217,8 @@ fn problem(launched: &Launched, shape: &Shape) -> Option<String> {
 /// Fills in whose MPI and whose container the advice is for.
 fn identify(subject: &mut Subject, stack: &SoftwareStack, settings: &Settings) {
     let linked = subject.described().find_map(|(_, facts)| facts.program.as_ref()?.mpi);
-    let by_launcher = || match stack.launcher.kind() {
+    let by_launcher = || match stack.launcher.kind_in(launch::LaunchPurpose::Trial) {
+        LauncherKind::Torchrun => None,
         LauncherKind::OpenMpi => Some(MpiFamily::OpenMpi),
         LauncherKind::Hydra if stack.env.get("I_MPI_ROOT").is_some() => Some(MpiFamily::Intel),
         LauncherKind::Hydra => Some(MpiFamily::Mpich),

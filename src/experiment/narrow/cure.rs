@@ -148,8 +148,11 @@ impl Subject for CureTrials<'_, '_, '_> {
             causes::cures_on(id, &causes::Stack { layers, ..stack.clone() }, cases)
         });
         let advised = advised.map(|pairs| pairs.into_iter().map(|pair| keeping_list(&setup.env, pair)).collect());
+        let user = experiment.cx.design.site.env.get("USER").unwrap_or("my");
+        let caches = used.iter().flat_map(|(_, trial)| &trial.seen.compile_caches);
+        let caches: BTreeSet<_> = caches.map(|cache| (cache.variable.clone(), cache.on_node(user))).collect();
         let mut candidates: Vec<Variables> = Vec::new();
-        for pairs in goal.tries.iter().map(|tried| tried.pairs.clone()).chain(advised) {
+        for pairs in goal.tries.iter().map(|tried| tried.pairs.clone()).chain([Vec::from_iter(caches)]).chain(advised) {
             let candidate = pairs.into_iter().filter(|pair| !setup.env.pairs.contains(pair)).collect();
             if !candidates.contains(&candidate) {
                 candidates.push(candidate);

@@ -60,7 +60,10 @@ pub fn place(ranks: u32, per_node: u32, hosts: &[String]) -> Result<Shape> {
 
 /// Refuses a shape whose nodes cannot be reached from here.
 pub(crate) fn check_reach(site: &Site, launch: &Launch, launchers: &[LauncherKind], largest: &Shape) -> Result<()> {
-    if largest.nodes() > 1 && launchers.contains(&LauncherKind::Local) {
+    if largest.nodes() > 1
+        && launchers.contains(&LauncherKind::Local)
+        && launch.launcher_kind() != Some(LauncherKind::Torchrun)
+    {
         bail!("the local launcher starts ranks on this node only. Choose another with --launcher, or ask for one node");
     }
     // A template, or a host list in the launcher's arguments, reaches nodes that are not known here.

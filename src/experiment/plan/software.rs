@@ -21,8 +21,9 @@ use crate::config::settings::{Launch, Settings};
 use crate::config::values::{Variant, Words};
 use crate::host::deadline;
 use crate::journal::plan::Software;
-use crate::launch::{Choice, Launcher, is_launcher, is_submitter, launching_line};
+use crate::launch::{Choice, LaunchPurpose, Launcher, is_launcher, is_submitter, launching_line};
 use crate::model::environment::Environment;
+use crate::model::launcher::LauncherKind;
 use crate::model::text::{OsText, shell_line, shell_word};
 use crate::stage;
 
@@ -79,7 +80,10 @@ impl SoftwareStack {
     pub(crate) fn for_broadcast(site: &Site, launch: &Launch, env: &Environment) -> Result<Self> {
         // The user's arguments may size or bind the job's own ranks.
         let launcher_args = launch.launcher_args.clone().filter(|_| site.allocation.is_none());
-        let launch = Launch { launcher_args, base_wrap: None, ..launch.clone() };
+        let launch = match launch.launcher_kind() {
+            Some(LauncherKind::Torchrun) => Launch::default(),
+            _ => Launch { launcher_args, base_wrap: None, ..launch.clone() },
+        };
         Self::find(site, &Settings { launch, ..Settings::default() }, "", env.clone())
     }
 
@@ -105,6 +109,10 @@ impl SoftwareStack {
             check_wrap(wrap, &env, &site.cwd)?;
         }
         let (argv, mpi, needs_copy, library) = if settings.program.is_built_in() {
+            ensure!(
+                choice.kind != Some(LauncherKind::Torchrun),
+                "torchrun cannot start the built-in program. Give your own, as in '--launcher torchrun -- python train.py'"
+            );
             let probe = BuiltInProgram::find(site, settings.program.mpi_probe.as_deref(), &choice, &env)?;
             (vec![probe.path.into()], probe.mpi, probe.needs_copy, probe.library)
         } else {
@@ -146,7 +154,7 @@ impl SoftwareStack {
             variant: self.name.clone(),
             program: self.argv.first().map(OsText::new).unwrap_or_default(),
             launcher: self.launcher.to_string(),
-            launcher_kind: self.launcher.kind(),
+            launcher_kind: self.launcher.kind_in(LaunchPurpose::Trial),
             mpi: self.library.clone().or_else(by_path),
             mpi_family: self.mpi.as_ref().map(|mpi| mpi.family),
         }

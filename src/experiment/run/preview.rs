@@ -64,7 +64,7 @@ pub fn announcement(design: &Design) -> Vec<String> {
     for software in design.stacks.iter().map(|stack| stack.describe()) {
         let of = if software.variant.is_empty() { String::new() } else { format!(" of {}", software.variant) };
         lines.push(format!("Launcher{of}: {}", software.launcher));
-        lines.push(format!("MPI{of}: {}", software.mpi.as_deref().unwrap_or("unknown")));
+        lines.extend(software.mpi.map(|mpi| format!("MPI{of}: {mpi}")));
     }
     let (fewest, most) = launches(design);
     let more = if most > fewest { format!(", or up to {most} while failures are unexplained") } else { String::new() };

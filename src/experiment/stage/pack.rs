@@ -52,7 +52,10 @@ pub(crate) fn make_pack(group: bool, settings: Settings, file: &Path, user: &dyn
     deadline::in_dir(&file, Design::timeout_under(&settings), check_can_write)
         .with_context(|| format!("cannot write the pack {}", file.display()))?;
     let kept = KeptRequest { pack: Some(file.clone()), ..kept_request(&site, &settings, &[]) };
-    let made = after_discovery(&site, settings, &dir, user, |Discovered { request, mut warnings, seconds }| {
+    // The experiment is over first, or it would take a pack that is replaced for a file that the program has changed.
+    let made = after_discovery(&site, settings, &dir, user, Ok).and_then(|(discovered, later)| {
+        let Discovered { request, mut warnings, seconds } = discovered;
+        warnings.extend(later);
         let (started, uses) = (Instant::now(), request.uses.clone());
         let manifest = list(Request { kept: Some(kept), has_before: false, ..request }, &site, &mut warnings, user)?;
         warn(group.then(|| group_warning(&manifest.closed_to_group())).flatten(), &mut warnings, user);
@@ -81,7 +84,7 @@ pub(crate) fn make_pack(group: bool, settings: Settings, file: &Path, user: &dyn
     if made.is_err() {
         Halt::check(&site)?;
     }
-    made.map(|(packed, later)| Packed { warnings: [packed.warnings, later].concat(), ..packed })
+    made
 }
 
 /// Before a launch is spent.

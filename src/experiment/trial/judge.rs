@@ -1,13 +1,16 @@
 //! Tells the outcomes apart.
 
+use std::collections::BTreeSet;
+
 use super::aborts::aborted_by;
 use super::groups::{groups, whereabouts};
 use super::launched::{Launched, Stop};
-use super::rank_records::RankRecords;
+use super::rank_records::{RankMessages, RankRecords};
 use crate::experiment::plan::patterns::Match;
 use crate::model::exit::Status;
 use crate::model::hostlist;
 use crate::model::outcome::Outcome;
+use crate::model::phase::Phase;
 use crate::model::text::{counted, printable};
 
 /// Faults that a shell or a container runtime reports as 128 and the signal.
@@ -100,7 +103,26 @@ fn overdue(launched: &Launched, rules: Rules) -> Failure {
     } else if a_rank_advances || launched.late_phase || launched.late_output && !rules.built_in {
         (Outcome::TimedOut, format!("it was still advancing at its deadline: {}", whereabouts(&groups(tally, None))))
     } else {
-        (Outcome::Hung, format!("it had stopped advancing at its deadline: {}", whereabouts(&groups(tally, None))))
+        let (places, why) = (whereabouts(&groups(tally, None)), awaited(tally).map(|why| format!(". {why}")));
+        (Outcome::Hung, format!("it had stopped advancing at its deadline: {places}{}", why.unwrap_or_default()))
+    })
+}
+
+/// What the ranks of a job without MPI wait for: a stale lock, or ranks that have not come to where the others meet.
+fn awaited(tally: &RankRecords) -> Option<String> {
+    if let Some(lock) = tally.compile_caches.values().find_map(|cache| cache.stale_lock.as_ref()) {
+        return Some(format!("A rank waits for the lock {lock}, which is older than this launch"));
+    }
+    let is_in = |phase| tally.ranks.iter().any(|heard| heard.timeline.is_some() && heard.phase() == Some(phase));
+    let meeting = [Phase::Rendezvous, Phase::FirstCollective].into_iter().find(|&phase| is_in(phase))?;
+    let has_come = |heard: &RankMessages| heard.phase() == Some(meeting) || heard.phase_times().contains_key(&meeting);
+    let absent: Vec<_> = tally.numbered().filter(|(_, heard)| !has_come(heard)).map(|(rank, _)| rank).collect();
+    let nodes = hostlist::fold(absent.iter().filter_map(|&rank| tally.node_of(rank)).collect::<BTreeSet<_>>());
+    let on = if nodes.is_empty() { nodes } else { format!(" on {nodes}") };
+    Some(match absent[..] {
+        [] => format!("Every rank came to the {meeting}, so check that the ranks can reach each other"),
+        [rank] => format!("Rank {rank}{on} never came to the {meeting}"),
+        _ => format!("Ranks {}{on} never came to the {meeting}", hostlist::ranges(absent)),
     })
 }
 

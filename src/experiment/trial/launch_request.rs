@@ -13,17 +13,21 @@ use anyhow::{Context, Result, ensure};
 use super::launched::{Launched, Stop};
 use super::listener::{Limits, Listener};
 use super::rank_records::RankRecords;
+use crate::experiment::placement::nodes::Nodes;
 use crate::experiment::plan::patterns::Patterns;
 use crate::experiment::plan::site::Site;
 use crate::experiment::plan::software::SoftwareStack;
 use crate::launch::supervise::{Ended, supervise};
 use crate::launch::{self, CommandLine};
+use crate::model::launcher::LauncherKind;
 use crate::model::shape::Shape;
 use crate::model::text::counted;
+use crate::protocol::node_task::free_port;
 use crate::protocol::order::{self, Order, Task};
 
 /// A scheduler that is busy refuses a step, and often takes the next.
 const ATTEMPTS: u32 = 3;
+const FOR_A_PORT: Duration = Duration::from_secs(20);
 const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(if cfg!(test) { 0 } else { 2 });
 
 /// Runs a launcher's command. Tests put a script in the place of the processes.
@@ -111,7 +115,7 @@ impl<'a> LaunchRequest<'a> {
     fn order(&self, token: u32) -> Order {
         Order {
             token,
-            launcher: self.stack.launcher.kind(),
+            launcher: self.stack.launcher.kind_in(self.kind),
             ranks: self.shape.ranks,
             per_node: self.shape.per_node,
             deadline: self.deadline,
@@ -121,11 +125,25 @@ impl<'a> LaunchRequest<'a> {
 
     /// What is executed.
     pub fn command_line(&self, token: u32) -> Result<CommandLine> {
+        self.command_line_at(token, 0)
+    }
+
+    /// A port that is free on the first node, where several torchruns need one to meet at.
+    fn free_port(&self) -> Result<u16> {
+        if self.stack.launcher.kind_in(self.kind) != LauncherKind::Torchrun || self.shape.nodes() == 1 {
+            return Ok(0);
+        }
+        let first = Shape { ranks: 1, per_node: 1, hosts: self.shape.hosts.iter().take(1).cloned().collect() };
+        let reply = Nodes { site: self.site, stack: self.stack, shape: &first }.query(free_port(), FOR_A_PORT)?.pop();
+        reply.map_or(Ok(0), |(node, port)| port.with_context(|| format!("cannot find a free port on {node}")))
+    }
+
+    fn command_line_at(&self, token: u32, port: u16) -> Result<CommandLine> {
         let order = self.order(token);
         let (has_secret, encoded) = (self.site.secrets.is_in(&order), order.encode()?);
         let argument = if has_secret { order::IN_VARIABLE } else { &encoded };
         let agent: [OsString; 3] = [self.site.exe.clone().into(), order::COMMAND.into(), argument.into()];
-        let mut line = self.stack.launcher.command(self.shape, self.kind, &agent);
+        let mut line = self.stack.launcher.command_at(self.shape, self.kind, &agent, port);
         line.env.extend(self.env.iter().cloned().chain(has_secret.then(|| (order::VARIABLE.into(), encoded))));
         Ok(line)
     }
@@ -144,7 +162,7 @@ impl<'a> LaunchRequest<'a> {
     /// Launches it, and waits.
     pub fn run(&self) -> Result<Launched> {
         let token = fastrand::u32(..);
-        let mut command = command(self.stack, &self.command_line(token)?)?;
+        let mut command = command(self.stack, &self.command_line_at(token, self.free_port()?)?)?;
         command.stdin(match self.stdin {
             Some(path) => File::open(path).with_context(|| format!("cannot read --stdin {}", path.display()))?.into(),
             None => Stdio::null(),

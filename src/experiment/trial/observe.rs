@@ -34,6 +34,8 @@ pub(crate) fn observe(launched: &Launched, shape: &Shape, outcome: Outcome) -> O
     Observations {
         launcher: launched.ended.status,
         phases: slowest.iter().map(|(&phase, &(_, seconds))| (phase, seconds)).collect(),
+        without_mpi: tally.ranks.iter().any(|heard| heard.timeline.is_some()),
+        compile_caches: tally.compile_caches.values().cloned().collect(),
         nodes,
         ranks: kept.into_iter().filter_map(rank).collect(),
         misplaced: super::placement::misplacement(tally, shape),

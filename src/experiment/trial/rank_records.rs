@@ -6,11 +6,12 @@ use serde_json::Value;
 
 use crate::model::binding::Binding;
 use crate::model::built_in::{Timing, WrongData};
+use crate::model::compile_cache::CompileCache;
 use crate::model::exit::{Exit, Status, StoppedBy};
 use crate::model::leak::Leaks;
 use crate::model::location::Counters;
 use crate::model::peer::PeerAccess;
-use crate::model::phase::{Phase, PhaseTimes};
+use crate::model::phase::{Phase, PhaseTimes, Timeline};
 use crate::model::startup::{LoadTotals, Slow, Startup, StormTimes};
 use crate::model::stuck::Stuck;
 use crate::model::usage::Use;
@@ -29,6 +30,8 @@ pub struct RankMessages {
     pub(crate) binding: Option<u32>,
     /// When it entered each phase, in microseconds after its exec.
     entered: Vec<(Phase, u64)>,
+    /// Its phases, if it has no MPI.
+    pub(crate) timeline: Option<Box<Timeline>>,
     /// The size that MPI gave it.
     pub world: Option<u32>,
     /// What loading cost it.
@@ -51,6 +54,8 @@ pub struct RankRecords {
     pub(crate) bindings: Vec<Binding>,
     binding_indices: HashMap<Binding, u32>,
     pub(crate) file_cache: Option<String>,
+    /// By their compilers' names.
+    pub(crate) compile_caches: BTreeMap<String, CompileCache>,
     /// How many ranks have started.
     pub started: usize,
     /// How many have ended.
@@ -101,7 +106,8 @@ pub struct RankRecords {
 impl RankMessages {
     /// The last phase that it entered.
     pub fn phase(&self) -> Option<Phase> {
-        self.entered.iter().map(|&(phase, _)| phase).max()
+        let last = self.timeline.as_ref().map(|timeline| timeline.last.without_mpi());
+        last.or(self.entered.iter().map(|&(phase, _)| phase).max())
     }
 
     /// Whether it ended badly without being stopped.
@@ -111,6 +117,9 @@ impl RankMessages {
 
     /// Its time in each phase that it completed.
     pub fn phase_times(&self) -> PhaseTimes {
+        if let Some(timeline) = &self.timeline {
+            return timeline.us.iter().map(|(phase, &us)| (phase.without_mpi(), us as f64 / 1e6)).collect();
+        }
         let mut entered = self.entered.clone();
         entered.sort_by_key(|&(phase, at_us)| (at_us, phase));
         let finished = self.exit.filter(|exit| exit.status == Status::Code(0) && exit.stopped_by.is_none());
@@ -171,6 +180,14 @@ impl RankRecords {
             }
             Record::FileCache(name) => self.file_cache = Some(name),
             Record::Phase(phase, at_us) => heard.enter(phase, at_us),
+            Record::Timeline(timeline) => heard.timeline = Some(timeline.into()),
+            Record::Caches(caches) => {
+                for cache in caches {
+                    if self.compile_caches.get(&cache.name).is_none_or(|known| known.stale_lock.is_none()) {
+                        self.compile_caches.insert(cache.name.clone(), cache);
+                    }
+                }
+            }
             Record::World(size) => heard.world = Some(size),
             Record::Totals(totals) => heard.load = Some(totals),
             Record::Stuck(stuck) => drop(heard.stuck.get_or_insert(stuck)),

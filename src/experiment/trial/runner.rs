@@ -26,9 +26,10 @@ use crate::host::deadline;
 use crate::host::processes::ProcessTree;
 use crate::journal::launches::Purpose;
 use crate::journal::run::{CutShort, Entry};
+use crate::model::environment::Edit;
 use crate::model::exit::{Exit, Status};
 use crate::model::outcome::Outcome;
-use crate::model::text::printable;
+use crate::model::text::{OsText, printable};
 use crate::model::trial::Trial;
 use crate::protocol::node_task::NodeTask;
 use crate::protocol::order::Program;
@@ -39,17 +40,19 @@ const FOR_SLOW_LOCATIONS: u32 = 5;
 const FOR_LEFTOVERS: Duration = Duration::from_secs(20);
 
 /// How one trial differs from the others of its set-up.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct TrialOptions {
     /// Whether it is traced, if not as the others are.
     pub traced: Option<bool>,
     pub purpose: Purpose,
+    /// The variables of the compile caches that are to be empty.
+    pub empty_caches: Vec<&'static str>,
 }
 
 impl TrialOptions {
     /// For a launch that counts toward no cell.
     pub fn control(purpose: Purpose) -> Self {
-        Self { traced: None, purpose }
+        Self { purpose, ..Self::default() }
     }
 }
 
@@ -214,6 +217,12 @@ impl TrialRunner {
         let controls: u32 = launches.filter(|(purpose, _)| purpose.is_control()).map(|(_, count)| count).sum();
         let name =
             if options.purpose.is_control() { format!("control-{}", controls + 1) } else { format!("{number:04}") };
+        // The scratch directory goes with the run.
+        let empty = |variable: &&str| {
+            let dir = scratch.path().join(format!("caches-{name}")).join(variable.to_lowercase());
+            Edit::Set(variable.to_string(), OsText::new(dir))
+        };
+        program.env.splice(0..0, options.empty_caches.iter().map(empty));
         let (trial, launched) = self.launch(cx, setup, program, deadline, &name, options.purpose)?;
         if let Some(guard) = &mut self.guard {
             let (ranks, env, wrap) = (setup.shape.ranks, &setup.env.text, &setup.wrap.text);

@@ -8,6 +8,7 @@ pub(super) mod pals;
 pub(super) mod slurm_gpus;
 pub(super) mod srun;
 pub(super) mod template;
+pub(super) mod torchrun;
 
 use std::ffi::OsString;
 
@@ -16,12 +17,13 @@ use super::schedulers::allocation::Scheduler;
 use crate::model::launcher::{LauncherKind, MpiFamily};
 
 /// Where several fit, the earlier is preferred.
-pub(super) const TABLE: [&Description; 7] = [
+pub(super) const TABLE: [&Description; 8] = [
     &openmpi::LAUNCHER,
     &hydra::LAUNCHER,
     &srun::LAUNCHER,
     &pals::LAUNCHER,
     &flux::LAUNCHER,
+    &torchrun::LAUNCHER,
     &local::LAUNCHER,
     &template::LAUNCHER,
 ];

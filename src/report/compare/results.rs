@@ -11,7 +11,8 @@ use crate::model::text::{counted, seconds};
 use crate::report::formats::page::{Column, Page};
 use crate::report::subject::Subject;
 
-const SHOWN_PHASES: [Phase; 4] = [Phase::Loading, Phase::Main, Phase::Storm, Phase::Init];
+const SHOWN_PHASES: [Phase; 6] =
+    [Phase::Loading, Phase::Imports, Phase::Main, Phase::Storm, Phase::Init, Phase::Rendezvous];
 
 /// One cell, and its summary in each run that tried the cell.
 #[derive(Debug, Serialize)]

@@ -40,6 +40,8 @@ const PHASES: [Phase; 9] = [
     Phase::Finalize,
     Phase::Exit,
 ];
+/// After all other columns, which scripts may count.
+const OF_PYTORCH: [Phase; 3] = [Phase::Imports, Phase::Gpu, Phase::Compiling];
 const BEFORE_FACTORS: [&str; 4] = ["directory", "trial", "round", "started"];
 const BEFORE_PHASES: [&str; 6] = ["job", "filesystem", "cache_state", "outcome", "failed", "wall_s"];
 const AFTER_PHASES: [&str; 7] = ["cause", "first_rank", "first_node", "summary", "error", "output", "rerun"];
@@ -118,11 +120,13 @@ fn checks(writer: &mut Writer, runs: &[&Run]) -> Result<()> {
 }
 
 fn trials(writer: &mut Writer, runs: &[&Run]) -> Result<()> {
+    let heading = |phase| format!("{}_s", stored_name(phase).replace('-', "_"));
     let headings = (BEFORE_FACTORS.map(String::from).into_iter())
         .chain(FACTORS.map(|factor| factor.to_string()))
         .chain(BEFORE_PHASES.map(String::from))
-        .chain(PHASES.map(|phase| format!("{}_s", stored_name(phase).replace('-', "_"))))
-        .chain(AFTER_PHASES.map(String::from));
+        .chain(PHASES.map(heading))
+        .chain(AFTER_PHASES.map(String::from))
+        .chain(OF_PYTORCH.map(heading));
     writer.write_record(headings)?;
     for run in runs {
         let reruns = Reruns::of(run);
@@ -165,8 +169,9 @@ fn row(run: &Run, trial: &Trial, reruns: &Reruns) -> impl Iterator<Item = Option
         seen.output.clone(),
         trial.outcome.is_failure().then(|| reruns.line(trial)).flatten(),
     ];
-    let phases = PHASES.map(|phase| seen.phases.get(&phase).copied().map(time));
-    identity.into_iter().chain(FACTORS.map(level)).chain(result).chain(phases).chain(evidence)
+    let phase = |phase: Phase| seen.phases.get(&phase).or(seen.phases.get(&phase.without_mpi())).copied().map(time);
+    let (phases, last) = (PHASES.map(phase), OF_PYTORCH.map(phase));
+    identity.into_iter().chain(FACTORS.map(level)).chain(result).chain(phases).chain(evidence).chain(last)
 }
 
 fn stored_name(variant: impl Serialize) -> String {

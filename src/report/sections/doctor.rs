@@ -19,7 +19,8 @@ pub fn render(doctor_report: &DoctorReport, width: Option<usize>) -> String {
 pub(crate) fn write(page: &mut Page, doctor_report: &DoctorReport) {
     sentences(doctor_report).iter().for_each(|sentence| page.prose(0, sentence));
     if doctor_report.with(Status::Fail).next().is_none() {
-        page.prose(0, "MPI itself was not exercised: the run on the last line does that.");
+        let what = if doctor_report.mpi.is_some() { "MPI" } else { "The program" };
+        page.prose(0, &format!("{what} itself was not exercised: the run on the last line does that."));
     }
     let mut advised = Vec::new();
     for check in doctor_report.with(Status::Fail).chain(doctor_report.with(Status::Warn)) {

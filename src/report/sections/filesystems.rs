@@ -41,6 +41,6 @@ pub(crate) fn section(page: &mut Page, summary: &Summary) {
     page.prose(
         1,
         "A trial's median change, summed over the nodes. io counts one rank of each; the others count whole nodes, \
-         with other jobs, and net with MPI's own traffic.",
+         with other jobs, and net with the job's own traffic.",
     );
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod advice;
 pub(crate) mod caveats;
+pub(crate) mod compile_caches;
 pub mod doctor;
 pub mod explain;
 pub(crate) mod failures;

@@ -112,6 +112,10 @@ fn cells(page: &mut Page, summary: &Summary) {
 fn heading(phase: Phase) -> &'static str {
     match phase {
         Phase::Loading => "loading",
+        Phase::Imports => "imports",
+        Phase::Gpu => "CUDA",
+        Phase::Rendezvous => "rendezvous",
+        Phase::Compiling => "compiling",
         Phase::Main => "main",
         Phase::Storm => "storm",
         Phase::Peers => "peers",
@@ -176,7 +180,7 @@ fn footer(page: &mut Page, summary: &Summary) {
     for software in summary.software {
         let of = if software.variant.is_empty() { String::new() } else { format!(" of {}", software.variant) };
         page.prose(0, &format!("Launcher{of}: {}", software.launcher));
-        page.prose(0, &format!("MPI{of}: {}", software.mpi.as_deref().unwrap_or("unknown")));
+        software.mpi.iter().for_each(|mpi| page.prose(0, &format!("MPI{of}: {mpi}")));
     }
     if summary.launches.total() > 0 {
         page.prose(0, &format!("Launches: {}.", launches(summary.launches)));

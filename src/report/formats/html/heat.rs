@@ -1,4 +1,4 @@
-//! Heat maps of nodes and of ranks: how long each took to reach `MPI_Init`, and which failed.
+//! Heat maps of nodes and of ranks: how long each took to reach `MPI_Init` or the rendezvous, and which failed.
 //!
 //! Later phases wait for the slowest rank, so would look the same everywhere. Beyond [`MOST_COLUMNS`], neighbours share
 //! a tile that shows the worst of them, so a single bad node still stands out.

@@ -13,8 +13,18 @@ use crate::model::text::seconds;
 use crate::report::summary::Summary;
 
 const MOST_SERIES: usize = 8;
-const PHASES: [Phase; 6] =
-    [Phase::Loading, Phase::Main, Phase::Storm, Phase::Init, Phase::FirstCollective, Phase::Workload];
+const PHASES: [Phase; 10] = [
+    Phase::Loading,
+    Phase::Imports,
+    Phase::Main,
+    Phase::Storm,
+    Phase::Gpu,
+    Phase::Init,
+    Phase::Rendezvous,
+    Phase::Compiling,
+    Phase::FirstCollective,
+    Phase::Workload,
+];
 /// Ticks closer than this, in per cent of the axis, would overprint.
 const TICK_ROOM: f64 = 18.0;
 
