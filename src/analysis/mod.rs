@@ -6,6 +6,7 @@ pub(crate) mod failures;
 mod finding;
 pub mod first_run;
 mod phrases;
+pub(crate) mod regression;
 pub mod search;
 mod sentences;
 pub mod stacks;

@@ -79,7 +79,8 @@ impl Phrases<'_> {
             Level::Count(_) => None,
         };
         let place = |level: &Level| {
-            let name = if *level == Level::from(IN_PLACE) { "in place".to_owned() } else { format!("on {level}") };
+            let name =
+                if *level == Level::from(IN_PLACE) { "in its current place".to_owned() } else { format!("on {level}") };
             name + &filesystem(level).unwrap_or_default()
         };
         format!("when installed {}", list(levels.iter().map(place), "or"))

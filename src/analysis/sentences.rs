@@ -14,7 +14,7 @@ use crate::model::outcome::Outcome;
 use crate::model::text::{counted, printable, seconds};
 
 /// The JSON lists the remaining slowdowns.
-const MAX_SLOWDOWNS: usize = 4;
+const MAX_SLOWDOWNS: usize = 2;
 const MAX_NODE_LIST: usize = 80;
 
 impl Analysis {
@@ -29,11 +29,10 @@ impl Analysis {
                 Finding::Slowdown(slowdown) => slowdowns.push(slowdown),
             }
         }
-        let mut lines = match self.verdict {
-            Verdict::Unmeasured => return vec!["Nothing was measured: no trial finished.".to_owned()],
-            Verdict::Healthy => vec![healthy(&tried)],
-            Verdict::Finding | Verdict::Inconclusive => Vec::new(),
-        };
+        if self.verdict == Verdict::Unmeasured {
+            return vec!["Nothing was measured: no trial finished.".to_owned()];
+        }
+        let mut lines = Vec::new();
         let alone = failures.len() == 1 && self.questions.iter().all(|question| question.tally.failures == 0);
         lines.extend(failures.iter().map(|one| failure(one, alone, &tried, &phrases)));
         lines.extend(failures.iter().filter_map(|one| one.untried_nodes.as_deref()).take(1).map(untried));
@@ -43,6 +42,7 @@ impl Analysis {
         if let more @ 1.. = slowdowns.len().saturating_sub(MAX_SLOWDOWNS) {
             lines.push(format!("The JSON report has {}.", counted(more, "more slowdown")));
         }
+        lines.extend((self.verdict == Verdict::Healthy).then(|| healthy(&tried)));
         if let noisy @ 1.. = tried.iter().filter_map(|cell| cell.outcomes.get(&Outcome::Noisy)).sum::<u32>() {
             lines.push(format!("{} passed but printed error lines.", counted(noisy, "trial")));
         }
@@ -57,11 +57,9 @@ fn healthy(tried: &[&CellSummary]) -> String {
     let start = format!("No failure in {}.", counted(total, "trial"));
     match (tried.len(), fewest) {
         (1, 1) => format!("{start} One trial shows that it can work, not how often it does."),
-        (_, 1) => format!("{start} One trial of a cell shows that it can work, not how often it does."),
-        (1, _) => format!("{start} That rules out a failure rate above {} (95% confidence).", above(total)),
+        (_, 1) => format!("{start} One trial of a set-up shows that it can work, not how often it does."),
         _ => format!(
-            "{start} That rules out a failure rate above {} overall, and above {} in any one cell (95% confidence).",
-            above(total),
+            "{start} A fault that strikes under {} of a set-up's launches could still be missed.",
             above(fewest)
         ),
     }
@@ -108,14 +106,14 @@ fn failure(failure: &Failure, alone: bool, tried: &[&CellSummary], phrases: &Phr
         _ if tally.trials == 1 => {
             format!("{verb} in the only trial. One trial does not show how often, or what it depends on.")
         }
-        _ if !alone => format!("{verb} in {}, whatever the cell.", rate(*tally, outcomes)),
-        (1, true) => format!("{verb} every time: {tally}{how}. With one cell, nothing shows what that depends on."),
+        _ if !alone => format!("{verb} in {}, whatever the set-up.", rate(*tally, outcomes)),
+        (1, true) => format!("{verb} every time: {tally}{how}. With one set-up, nothing shows what that depends on."),
         (1, false) => {
-            format!("{verb} in {}. With one cell, nothing shows what that depends on.", rate(*tally, outcomes))
+            format!("{verb} in {}. With one set-up, nothing shows what that depends on.", rate(*tally, outcomes))
         }
-        (_, true) => format!("{verb} in every cell alike: {tally}{how}. Nothing that was varied avoids it."),
+        (_, true) => format!("{verb} in every set-up alike: {tally}{how}. Nothing that was varied avoids it."),
         (_, false) => {
-            format!("{verb} in every cell alike: {}. Nothing that was varied avoids it.", rate(*tally, outcomes))
+            format!("{verb} in every set-up alike: {}. Nothing that was varied avoids it.", rate(*tally, outcomes))
         }
     }
 }
@@ -160,7 +158,7 @@ fn question(question: &Question, first: bool, phrases: &Phrases) -> Vec<String> 
         (true, false) => format!("Inconclusive: {verb} in {rate}. No factor is shown to matter yet."),
         (false, _) => format!("Still unexplained: also {verb} in {rate}."),
     };
-    let fault = |when: &When| if when.is_empty() { "by chance, in any cell".to_owned() } else { phrases.when(when) };
+    let fault = |when: &When| if when.is_empty() { "by chance, in any set-up".to_owned() } else { phrases.when(when) };
     let rivals: Vec<String> = rivals.iter().map(|faults| list(faults.iter().map(fault), "and also")).collect();
     let rivals = match &rivals[..] {
         [only] => format!("The best fit so far is that it {verb} {only}."),
@@ -184,7 +182,7 @@ fn slowdown(slowdown: &Slowdown, phrases: &Phrases) -> String {
         times(*low),
         times(*high)
     );
-    let phase = phase.map(|phase| format!(", mostly in the {phase} phase")).unwrap_or_default();
+    let phase = phase.map(|phase| format!(", mostly in {}", phase.in_words())).unwrap_or_default();
     let (compared, setting): (When, When) =
         when.clone().into_iter().partition(|(factor, _)| against.contains_key(factor));
     let setting = if setting.is_empty() { String::new() } else { format!(", {}", phrases.when(&setting)) };

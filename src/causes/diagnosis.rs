@@ -130,6 +130,10 @@ impl Diagnosis {
     pub fn error_lines(&self) -> Vec<String> {
         let mut quotes: Vec<_> = self.errors().chain(&self.cascade).map(|evidence| &evidence.first).collect();
         quotes.sort();
+        // A program that calls MPI_Abort has just said why, in words of its own.
+        if quotes.first().is_some_and(|first| self.errors().all(|error| error.first != **first)) {
+            quotes.splice(0..0, self.last_words.last());
+        }
         quotes.dedup_by_key(|quote| &quote.text);
         quotes.into_iter().take(ERROR_LINES).map(|quote| quote.text.clone()).collect()
     }

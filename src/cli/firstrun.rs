@@ -70,6 +70,9 @@ pub struct Args {
     /// What goes to standard output
     #[arg(long, default_value = "text")]
     format: Format,
+    /// Print the full report, and not only what fits a screen
+    #[arg(long)]
+    details: bool,
     /// Answer yes to every question
     #[arg(long, short)]
     yes: bool,
@@ -89,7 +92,7 @@ pub fn execute(args: Args) -> Result<Exit> {
     let summary = Summary::of(&run);
     match args.format {
         _ if args.brief => output::print(&report::sections::first_run::line(&summary))?,
-        Format::Text => output::print(&report::sections::run::render(&summary, output::width()))?,
+        Format::Text => output::print(&report::sections::run::text(&summary, args.details, output::width()))?,
         Format::Json => output::print_json(&summary)?,
     }
     // Other boots' failures are in the verdict, and are no reason to take this node out.

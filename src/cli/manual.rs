@@ -68,7 +68,18 @@ pub fn manual(args: Manual, cli: &Command) -> Result<Exit> {
             env!("CARGO_PKG_VERSION")
         ));
         let mut page = Vec::new();
-        man.render(&mut page)?;
+        man.render_title(&mut page)?;
+        man.render_name_section(&mut page)?;
+        // The generator's own synopsis lists every option, and none of their values.
+        let usage = command.clone().render_usage().to_string();
+        Roff::new()
+            .control("SH", ["SYNOPSIS"])
+            .text([roman(usage.trim_start_matches("Usage: "))])
+            .to_writer(&mut page)?;
+        man.render_options_section(&mut page)?;
+        if command.has_subcommands() {
+            man.render_subcommands_section(&mut page)?;
+        }
         examples(command).to_writer(&mut page)?;
         let file = args.to.join(man.get_filename());
         fs::create_dir_all(&args.to)

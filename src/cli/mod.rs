@@ -5,6 +5,7 @@ mod doctor;
 mod exit;
 mod explain;
 mod firstrun;
+mod help;
 mod local;
 mod manual;
 mod narrow;
@@ -23,7 +24,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::agent;
 use crate::experiment::plan::built_in_program::installed_abis;
@@ -42,7 +43,7 @@ Examples:
   launchprobe doctor --wrap 'apptainer exec app.sif'
       What will break in this container?";
 
-/// Finds what an MPI job's start-up failure depends on.
+/// Finds why an MPI or PyTorch job fails, hangs or crawls at start-up.
 #[derive(Parser)]
 #[command(name = "launchprobe", version, max_term_width = 100, after_help = EXAMPLES)]
 struct Cli {
@@ -93,23 +94,29 @@ impl Command {
             Self::Narrow(args) => narrow::execute(*args),
             Self::Report(args) => report::execute(args),
             Self::Storm(args) => storm::execute(args),
-            Self::Completions(args) => manual::completions(args, &Cli::command()),
-            Self::Manual(args) => manual::manual(args, &Cli::command()),
+            Self::Completions(args) => manual::completions(args, &command()),
+            Self::Manual(args) => manual::manual(args, &command()),
             Self::Local(args) => local::execute(args),
             Self::Explain(args) => explain::execute(args),
         }
     }
 }
 
+fn command() -> clap::Command {
+    help::common_first(Cli::command())
+}
+
 fn parse() -> Cli {
     let args: Vec<_> = std::env::args_os().skip(1).collect();
-    Cli::try_parse().unwrap_or_else(|error| match error.kind() {
+    command().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)).unwrap_or_else(|error| match error
+        .kind()
+    {
         ErrorKind::DisplayVersion => {
             let abis = installed_abis(&std::env::current_exe().unwrap_or_default());
             let text = format!("{error}commit: {}\nMPI ABIs of the built-in program: {abis}\n", env!("COMMIT"));
             std::process::exit(output::print(&text).map_or(Exit::Unmeasured, |()| Exit::Clean) as i32)
         }
-        _ => tips::add(error, &Cli::command(), &args).exit(),
+        _ => tips::add(error, &command(), &args).exit(),
     })
 }
 

@@ -11,9 +11,9 @@ use nix::fcntl::{FallocateFlags, fallocate};
 
 use super::exit::Exit;
 use super::output;
-use crate::model::text::{counted, shell_word};
+use crate::model::text::{counted, printable, shell_word};
 use crate::report::formats::bundle;
-use crate::report::{Anonymizer, Format, MOST_RUNS, Stored, render};
+use crate::report::{Anonymizer, Change, Format, MOST_RUNS, Stored, regression, render_with};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -23,6 +23,8 @@ Examples:
       To paste in a public ticket
   launchprobe report before/ after/
       What changed: results, MPI, kernel, mounts, modules and environment
+  launchprobe report before/ after/ --check --out results.xml
+      After a maintenance: did anything become worse? The file is JUnit XML
   launchprobe report --bundle --anonymize launchprobe-runs/2026-01-31T09-12-44
       One file for a vendor";
 
@@ -38,6 +40,12 @@ pub struct Args {
     /// Write to this file, and not to standard output
     #[arg(long, short, value_name = "FILE")]
     out: Option<PathBuf>,
+    /// Print the full text or Markdown report, and not the short one
+    #[arg(long)]
+    details: bool,
+    /// With two runs: exit with 1 if the second is shown to fail more or to start more slowly, and with 2 if that cannot be told
+    #[arg(long, conflicts_with = "bundle")]
+    check: bool,
     /// Pack the journal, the output and every report in one .tar.gz file
     #[arg(long, conflicts_with = "format")]
     bundle: bool,
@@ -51,8 +59,9 @@ pub struct Args {
 
 pub fn execute(args: Args) -> Result<Exit> {
     ensure!(args.runs.len() <= MOST_RUNS, "at most {MOST_RUNS} runs can be compared at once. Name fewer");
+    ensure!(!args.check || args.runs.len() == 2, "--check compares two runs. Name the earlier one, and then the later");
     let mut runs = args.runs.iter().map(|path| Stored::open(path)).collect::<Result<Vec<_>>>()?;
-    let journals = runs.iter().map(|stored| &stored.journal[..]);
+    let journals = runs.iter().flat_map(Stored::journals);
     let anonymizer = args.anonymize.then(|| Anonymizer::of(journals, &args.hide)).transpose()?;
     if let Some(anonymizer) = &anonymizer {
         runs = runs.into_iter().map(|stored| stored.anonymized(anonymizer)).collect::<Result<_>>()?;
@@ -62,11 +71,23 @@ pub fn execute(args: Args) -> Result<Exit> {
     }
     let runs: Vec<_> = runs.iter().map(|stored| &stored.run).collect();
     let format = args.format.or_else(|| format_of(args.out.as_deref()?)).unwrap_or(Format::Text);
-    match &args.out {
-        Some(file) => save(file, render(&runs, format, None)?.as_bytes())?,
-        None => output::print(&render(&runs, format, output::width())?)?,
+    let check = if let ([old, new], true) = (&runs[..], args.check) { Some(regression(old, new)) } else { None };
+    let verdict: String = check.iter().flat_map(|(_, sentences)| sentences).map(|it| printable(it) + "\n").collect();
+    let (report, leads) = match &args.out {
+        Some(_) => (render_with(args.details, &runs, format, None)?, false),
+        None => (render_with(args.details, &runs, format, output::width())?, format == Format::Text),
+    };
+    if leads {
+        output::print(&verdict)?;
+    } else {
+        let _ = write!(io::stderr(), "{verdict}");
     }
-    Ok(Exit::Clean)
+    args.out.as_ref().map_or_else(|| output::print(&report), |file| save(file, report.as_bytes()))?;
+    Ok(match check {
+        Some((Change::Worse, _)) => Exit::Found,
+        Some((Change::Unknown, _)) => Exit::Unmeasured,
+        _ => Exit::Clean,
+    })
 }
 
 fn format_of(file: &Path) -> Option<Format> {

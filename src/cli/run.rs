@@ -41,13 +41,16 @@ pub struct Args {
     /// What goes to standard output
     #[arg(long, default_value = "text")]
     format: Format,
+    /// Print the full report, and not only what fits a screen
+    #[arg(long)]
+    details: bool,
     /// Take settings from a TOML file. Flags override it
     #[arg(long, value_name = "FILE")]
     plan: Option<PathBuf>,
     /// Go on with a run that was stopped, perhaps in another allocation
     #[arg(long, value_name = "RUN", conflicts_with_all = ["out", "plan"])]
     resume: Option<PathBuf>,
-    /// Print the cells and their command lines, and launch nothing
+    /// Print the set-ups and their command lines, and launch nothing
     #[arg(long, conflicts_with = "resume")]
     dry_run: bool,
     /// Answer yes to every question
@@ -80,7 +83,7 @@ pub fn execute(args: Args) -> Result<Exit> {
     };
     let summary = Summary::of(&run);
     match args.format {
-        Format::Text => output::print(&report::sections::run::render(&summary, output::width()))?,
+        Format::Text => output::print(&report::sections::run::text(&summary, args.details, output::width()))?,
         Format::Json => output::print_json(&summary)?,
     }
     Ok(match (&run.ending, summary.verdict) {

@@ -52,7 +52,7 @@ pub struct Compare {
     /// A location to stage the program on: [NAME=]DIR[,via=DIR][,local][,existing]. Repeatable
     #[arg(long, value_name = "LOCATION")]
     pub at: Vec<At>,
-    /// Leave out the cells that run the program where it is installed
+    /// Do not also run the program where it is installed
     #[arg(long)]
     pub no_in_place: bool,
     /// Run only the levels that are named, and nothing unchanged beside them

@@ -208,6 +208,8 @@ pub struct Run {
     pub boot: Option<Boot>,
     /// And those of each boot that was gathered.
     pub gathered: Vec<Boot>,
+    /// What `narrow` has searched for since, where the reader has looked. Each search has a journal of its own.
+    pub searches: Vec<Run>,
     /// Its warnings, each once.
     pub warnings: Vec<String>,
     /// Why it stopped. `None` while it runs, or when it was killed.
@@ -237,6 +239,7 @@ impl Run {
             watched_exit: None,
             boot: None,
             gathered: Vec::new(),
+            searches: Vec::new(),
             warnings: Vec::new(),
             ending: None,
         }

@@ -40,6 +40,19 @@ pub enum Phase {
 pub type PhaseTimes = BTreeMap<Phase, f64>;
 
 impl Phase {
+    /// For a sentence, as in "mostly in ...".
+    pub(crate) fn in_words(self) -> String {
+        match self {
+            Self::Loading => "loading libraries".into(),
+            Self::Main => "the program's imports and set-up".into(),
+            Self::Storm => "opening the test libraries".into(),
+            Self::Peers => "the check of access between ranks".into(),
+            Self::Workload => "the program's own work".into(),
+            Self::Rendezvous | Self::FirstCollective => format!("the {self}"),
+            _ => self.to_string(),
+        }
+    }
+
     /// What a stored phase means in a job that has no MPI.
     pub(crate) fn without_mpi(self) -> Self {
         if self == Self::Init { Self::Rendezvous } else { self }

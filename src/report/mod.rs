@@ -12,6 +12,8 @@ mod suspects;
 
 pub use anonymize::Anonymizer;
 pub use compare::MOST_RUNS;
+pub(crate) use compare::{Change, regression};
+pub(crate) use formats::render::render_with;
 pub use formats::render::{Format, render};
 pub use stored::Stored;
 pub use summary::Summary;

@@ -18,6 +18,8 @@ pub struct Stored {
     pub(super) dir: PathBuf,
     /// The journal's bytes.
     pub journal: Vec<u8>,
+    /// Those of the searches that `narrow` has made of the run.
+    searches: Vec<Vec<u8>>,
     /// What they hold.
     pub run: Run,
 }
@@ -27,7 +29,9 @@ impl Stored {
     pub fn open(path: &Path) -> Result<Self> {
         let (dir, journal, mut run) = journal::load(path)?;
         match_again(&mut run, &dir, str::to_owned);
-        Ok(Self { dir, journal, run })
+        let searches = searches_in(&dir);
+        run.searches = searches.iter().filter_map(|journal| journal::read(&journal[..]).ok()).collect();
+        Ok(Self { dir, journal, searches, run })
     }
 
     /// The same run under other names.
@@ -36,8 +40,24 @@ impl Stored {
         let mut run = journal::read(&journal[..])?;
         run.plan.dir = OsText::new(&*anonymizer.text(&self.run.plan.dir.to_string_lossy()));
         match_again(&mut run, &self.dir, |line| anonymizer.text(line).to_string());
-        Ok(Self { dir: self.dir, journal, run })
+        let searches = self.searches.iter().map(|search| anonymizer.journal(search)).collect::<Result<Vec<_>>>()?;
+        run.searches = searches.iter().filter_map(|journal| journal::read(&journal[..]).ok()).collect();
+        Ok(Self { dir: self.dir, journal, searches, run })
     }
+
+    /// The run's journal, and then its searches'.
+    pub fn journals(&self) -> impl Iterator<Item = &[u8]> {
+        [&self.journal].into_iter().chain(&self.searches).map(Vec::as_slice)
+    }
+}
+
+/// The oldest first.
+fn searches_in(dir: &Path) -> Vec<Vec<u8>> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    let searches = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"narrow-"));
+    let mut loaded: Vec<_> = searches.filter_map(|entry| journal::load(&entry.path()).ok()).collect();
+    loaded.sort_by(|(.., one), (.., other)| one.plan.started.cmp(&other.plan.started));
+    loaded.into_iter().map(|(_, journal, _)| journal).collect()
 }
 
 /// Replaces each launch's causes by those that its stored output shows. `quote` makes a line fit to be shown.
@@ -48,7 +68,8 @@ fn match_again(run: &mut Run, dir: &Path, quote: impl Fn(&str) -> String) {
         // Of a long output only the ends are stored, so the lines that were quoted from it are read too.
         let is_cut = output.contains("bytes left out]\n");
         let quoted = seen.causes.iter().filter(|_| is_cut).map(|cause| format!("\n{}\n", cause.evidence));
-        seen.causes = causes::scan(output + &quoted.collect::<String>()).sightings();
+        let diagnosis = causes::scan(output + &quoted.collect::<String>());
+        seen.causes = diagnosis.sightings();
         seen.causes.iter_mut().for_each(|cause| cause.evidence = quote(&cause.evidence));
     }
 }

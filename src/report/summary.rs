@@ -9,14 +9,14 @@ use super::sections::{caveats, compile_caches};
 use super::suspects::{CauseSummary, causes};
 use crate::analysis::first_run::{self, FirstRun};
 use crate::analysis::startup::Overview;
-use crate::analysis::{self, Finding, Origin, Question, Verdict};
+use crate::analysis::{self, Failure, Finding, Origin, Question, Slowdown, Verdict};
 use crate::journal::FORMAT;
 use crate::journal::controls::{CopyControl, NodeControl};
 use crate::journal::launches::Launches;
 use crate::journal::plan::{RunKind, Software, System};
 use crate::journal::run::{CheckedLocation, CutShort, Discovery, Ending, Resumed, Retired, Run};
 use crate::model::compile_cache::CompileCache;
-use crate::model::factor::{Factor, Level};
+use crate::model::factor::{Cell, Factor, Level};
 use crate::model::text::OsText;
 use crate::model::trial::Trial;
 
@@ -85,6 +85,34 @@ pub struct Summary<'a> {
 }
 
 impl<'a> Summary<'a> {
+    pub(crate) fn failures(&self) -> impl Iterator<Item = &Failure> {
+        self.findings.iter().filter_map(|one| if let Finding::Failure(failure) = one { Some(failure) } else { None })
+    }
+
+    /// The largest first.
+    pub(crate) fn slowdowns(&self) -> impl Iterator<Item = &Slowdown> {
+        self.findings.iter().filter_map(|one| if let Finding::Slowdown(slow) = one { Some(slow) } else { None })
+    }
+
+    /// How many times as long a cell takes, if it was found slow.
+    pub(crate) fn slowness(&self, cell: &Cell) -> Option<f64> {
+        self.slowdowns().find(|slow| slow.node.is_none() && analysis::covers(&slow.when, cell)).map(|slow| slow.ratio)
+    }
+
+    pub(crate) fn startup_s(&self, cell: &Cell) -> Option<f64> {
+        self.startup.as_ref()?.cells.iter().find(|one| one.factors == cell)?.startup_s
+    }
+
+    /// The cause to act on.
+    pub(crate) fn likely_cause(&self) -> Option<&CauseSummary> {
+        self.causes.first().filter(|cause| !cause.incidental && cause.failed_trials > 0)
+    }
+
+    /// A variant's MPI, unless the ranks were seen to do without.
+    pub(crate) fn mpi_of(&self, software: &'a Software) -> Option<&'a str> {
+        software.mpi.as_deref().filter(|_| !self.source.trials.iter().any(|trial| trial.seen.without_mpi))
+    }
+
     pub fn of(run: &'a Run) -> Self {
         let (mut analysis, first_run) = if run.kind() == RunKind::FirstRun {
             let (analysis, first_run) =
@@ -129,7 +157,11 @@ impl<'a> Summary<'a> {
         sentences.splice(at..at, doubts);
         sentences.extend(caveats::qualifications(run));
 
-        let startup = Overview::of(&run.plan.cells, &run.trials);
+        let slow = analysis.findings.iter().find_map(|finding| match finding {
+            Finding::Slowdown(slowdown) => Some(&slowdown.when),
+            Finding::Failure(_) => None,
+        });
+        let startup = Overview::about(slow, &run.plan.cells, &run.trials);
         let of_startup = startup.iter().flat_map(|it| &it.notes).map(ToString::to_string);
         let notes: Vec<String> = compile_caches::notes(run).into_iter().chain(of_startup).collect();
 

@@ -5,18 +5,31 @@ use crate::support::{DoctorReport, Sandbox};
 /// With the stand-in driver, and programs `cuda12` and `cuda13` that link an empty runtime of that version.
 fn with_driver() -> Sandbox {
     let sandbox = Sandbox::new();
-    let shared = |file: &str| sandbox.compile("cc", "cuda_stand_in.c", &format!("lib/{file}"), &["-shared", "-fPIC", &format!("-Wl,-soname,{file}")]);
+    let shared = |file: &str| {
+        sandbox.compile(
+            "cc",
+            "cuda_stand_in.c",
+            &format!("lib/{file}"),
+            &["-shared", "-fPIC", &format!("-Wl,-soname,{file}")],
+        )
+    };
     shared("libcuda.so.1");
     for version in [12, 13] {
         let runtime = shared(&format!("libcudart.so.{version}"));
-        sandbox.compile("cc", "whence.c", &format!("cuda{version}"), &["-Wl,--no-as-needed", runtime.to_str().unwrap()]);
+        sandbox.compile(
+            "cc",
+            "whence.c",
+            &format!("cuda{version}"),
+            &["-Wl,--no-as-needed", runtime.to_str().unwrap()],
+        );
     }
     sandbox.script("own", "#!/bin/sh\nCUDA_VISIBLE_DEVICES=$LAUNCHPROBE_LOCAL_RANK exec \"$@\"\n");
     sandbox
 }
 
 fn doctor(sandbox: &Sandbox, variables: &str, args: &str) -> DoctorReport {
-    let line = format!("LD_LIBRARY_PATH=$PWD/lib {variables} launchprobe doctor --launcher local -n 2 --format json {args}");
+    let line =
+        format!("LD_LIBRARY_PATH=$PWD/lib {variables} launchprobe doctor --launcher local -n 2 --format json {args}");
     sandbox.shell(&line).into()
 }
 
@@ -26,7 +39,8 @@ fn a_driver_that_is_old_hangs_or_crashes_is_named() {
     let both = "CUDA_VISIBLE_DEVICES=0,1";
     doctor(&sandbox, both, "-- ./cuda12").fails(&[]).says("gpu-driver", "ok", &["CUDA 12.4"]);
     doctor(&sandbox, both, "-- ./cuda13").fails(&["gpu-driver"]).says("gpu-driver", "fail", &["needs CUDA 13.0"]);
-    for (fault, words) in [("hang", "did not start within 5 s"), ("crash", "SIGABRT"), ("mismatch", "DRIVER_MISMATCH")] {
+    for (fault, words) in [("hang", "did not start within 5 s"), ("crash", "SIGABRT"), ("mismatch", "DRIVER_MISMATCH")]
+    {
         let report = doctor(&sandbox, &format!("STAND_IN={fault}"), "--timeout 10s -- ./cuda12");
         report.fails(&["gpu-driver"]).says("gpu-driver", "fail", &[words]);
     }
@@ -40,7 +54,8 @@ fn a_driver_that_is_old_hangs_or_crashes_is_named() {
 #[test]
 fn ranks_that_collide_see_no_gpu_or_miss_their_peers_are_named() {
     let sandbox = with_driver();
-    let binding = |variables, args, status, words| drop(doctor(&sandbox, variables, args).says("gpu-binding", status, &[words]));
+    let binding =
+        |variables, args, status, words| drop(doctor(&sandbox, variables, args).says("gpu-binding", status, &[words]));
     binding("CUDA_VISIBLE_DEVICES=0,1", "", "ok", "every rank sees 2 GPUs");
     binding("CUDA_VISIBLE_DEVICES=1", "", "warn", "2 ranks: GPU-22222222");
     binding("", "-- ./cuda12", "fail", "2 of 2 ranks see no GPU");

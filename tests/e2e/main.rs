@@ -33,6 +33,7 @@ mod refusals;
 mod released_paths;
 mod reports;
 mod run;
+mod short_reports;
 mod sites;
 mod stacks;
 mod stage_runs;

@@ -1,20 +1,33 @@
-//! Real PyTorch with Gloo, on processors. `LAUNCHPROBE_TEST_TORCH` names a prefix whose PyTorch is used instead of `/usr`'s.
+//! Real PyTorch with Gloo, on processors. `env/pytorch` provides it.
+
+use std::process::Command;
+use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use crate::support::{Finished, Sandbox};
+use crate::support::{Finished, Sandbox, skip};
 
 const ONCE: &str = "--max-launches 1 --cache warm --out run";
 
-fn sandbox() -> Sandbox {
+static INSTALL: LazyLock<Finished> =
+    LazyLock::new(|| Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/env/pytorch")).output().unwrap().into());
+
+/// `None`, after a skip, without PyTorch.
+fn sandbox() -> Option<Sandbox> {
+    if INSTALL.code != Some(0) {
+        skip(&INSTALL.stderr);
+        return None;
+    }
     let sandbox = Sandbox::new();
     sandbox.write("train.py", include_str!("../programs/train.py"));
-    sandbox
+    Some(sandbox)
 }
 
 fn with_torch(lines: &str) -> String {
-    let prefix = std::env::var("LAUNCHPROBE_TEST_TORCH").unwrap_or("/usr".into());
-    format!("export PATH={prefix}/bin:$PATH GLOO_SOCKET_IFNAME=${{SLURM_JOB_ID:+eth0}}; : ${{GLOO_SOCKET_IFNAME:=lo}}; {lines}")
+    let prefix = INSTALL.stdout.trim();
+    format!(
+        "export PATH={prefix}/bin:$PATH GLOO_SOCKET_IFNAME=${{SLURM_JOB_ID:+eth0}}; : ${{GLOO_SOCKET_IFNAME:=lo}}; {lines}"
+    )
 }
 
 fn run(sandbox: &Sandbox, args: &str) -> Finished {
@@ -27,13 +40,14 @@ fn stored(sandbox: &Sandbox) -> Value {
 
 #[track_caller]
 fn no_worker_is_left(sandbox: &Sandbox) {
-    let line = "for p in /proc/[0-9]*; do [ $p/cwd -ef . ] && grep -qa 'train[.]py' $p/cmdline && echo $p; done 2>/dev/null";
+    let line =
+        "for p in /proc/[0-9]*; do [ $p/cwd -ef . ] && grep -qa 'train[.]py' $p/cmdline && echo $p; done 2>/dev/null";
     assert_eq!(sandbox.shell(line).stdout, "");
 }
 
 #[test]
 fn workers_are_ranks_with_phases_and_nothing_is_said_of_mpi() {
-    let sandbox = sandbox();
+    let Some(sandbox) = sandbox() else { return };
     let done = run(&sandbox, &format!("{ONCE} -- python3 train.py ddp")).exits(0).prints("torchrun");
     let report = stored(&sandbox);
     for phase in ["loading", "imports", "init", "first-collective", "workload"] {
@@ -47,16 +61,16 @@ fn workers_are_ranks_with_phases_and_nothing_is_said_of_mpi() {
 
 #[test]
 fn a_late_worker_is_named_with_the_phase_in_which_the_others_wait() {
-    let sandbox = sandbox();
+    let Some(sandbox) = sandbox() else { return };
     // The deadline must outlast `import torch` on a busy machine.
-    let hung = run(&sandbox, &format!("{ONCE} --timeout 50s -- python3 train.py late")).exits(1);
+    let hung = run(&sandbox, &format!("{ONCE} --timeout 45s -- python3 train.py late")).exits(1);
     hung.prints("Rank 1 on").prints("never came to the rendezvous");
     no_worker_is_left(&sandbox);
 }
 
 #[test]
 fn a_failed_import_and_a_wrong_interface_are_explained() {
-    let sandbox = sandbox();
+    let Some(sandbox) = sandbox() else { return };
     run(&sandbox, &format!("{ONCE} -- python3 train.py import")).exits(1).prints("missing-module").prints("rank 1 on");
     no_worker_is_left(&sandbox);
     let wrong = run(&sandbox, &format!("{ONCE} --only --try GLOO_SOCKET_IFNAME=none0 -- python3 train.py"));
@@ -65,7 +79,7 @@ fn a_failed_import_and_a_wrong_interface_are_explained() {
 
 #[test]
 fn on_the_cluster_torchrun_runs_under_srun_whatever_port_is_in_use() {
-    let sandbox = sandbox();
+    let Some(sandbox) = sandbox() else { return };
     let lines = "srun --overlap -N1 -n1 -w n1 python3 -m http.server 29400 &>/dev/null &
         launchprobe run --launcher torchrun -n 3 --ranks-per-node 2 --max-launches 1 --cache warm --out $WORK/run -- python3 $WORK/train.py";
     let Some(done) = sandbox.on_cluster("", &with_torch(lines)) else { return };
@@ -77,7 +91,7 @@ fn on_the_cluster_torchrun_runs_under_srun_whatever_port_is_in_use() {
 #[test]
 #[ignore = "slow: many launches of PyTorch"]
 fn on_the_cluster_srun_python_shows_each_fault() {
-    let sandbox = sandbox();
+    let Some(sandbox) = sandbox() else { return };
     sandbox.script("ranked", "#!/bin/sh\nRANK=$SLURM_PROCID WORLD_SIZE=$SLURM_NTASKS exec \"$@\"\n");
     let lines = "export MASTER_ADDR=n1 MASTER_PORT=29500; cp $WORK/train.py .
         run() { name=$1; shift; launchprobe run -N 2 --ranks-per-node 1 --max-launches 1 --cache warm \"$@\" >$WORK/$name; }
@@ -107,7 +121,7 @@ fn on_the_cluster_srun_python_shows_each_fault() {
 #[test]
 #[ignore = "slow: many launches of PyTorch"]
 fn a_cold_cache_is_timed_and_a_stale_lock_is_named_and_cured() {
-    let sandbox = sandbox();
+    let Some(sandbox) = sandbox() else { return };
     let program = "-- python3 train.py extension";
     run(&sandbox, &format!("--at . --no-in-place --cache fresh,warm --trials 1 --out run {program}")).exits(0);
     let cells = stored(&sandbox)["cells"].clone();
@@ -127,11 +141,15 @@ fn a_cold_cache_is_timed_and_a_stale_lock_is_named_and_cured() {
 #[test]
 #[ignore = "slow: many launches of PyTorch"]
 fn watch_firstrun_and_doctor_serve_workers() {
-    let sandbox = sandbox();
-    let watch = "launchprobe watch --stall 15s --kill-on-stall -- torchrun --standalone --nproc_per_node 3 train.py skip";
+    let Some(sandbox) = sandbox() else { return };
+    let watch =
+        "launchprobe watch --stall 15s --kill-on-stall -- torchrun --standalone --nproc_per_node 3 train.py skip";
     sandbox.shell(&with_torch(watch)).warns("2 ranks wait in all_reduce for rank 1");
     no_worker_is_left(&sandbox);
     let first = "launchprobe firstrun --launcher torchrun -n 2 --trials 1 --state state --details -- python3 train.py";
     sandbox.shell(&with_torch(first)).exits(0).prints("rendezvous");
-    sandbox.shell(&with_torch("launchprobe doctor --launcher torchrun -n 2 -- python3 train.py")).exits(0).prints("2 ranks");
+    sandbox
+        .shell(&with_torch("launchprobe doctor --launcher torchrun -n 2 -- python3 train.py"))
+        .exits(0)
+        .prints("2 ranks");
 }

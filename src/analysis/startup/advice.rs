@@ -76,7 +76,7 @@ fn waste<'a>(entries: &'a Entries, rule: Rule, job: &Job) -> Option<(Vec<&'a Sea
     let failed = idle.iter().map(|it| it.failed).fold(0, u64::saturating_add);
     let time = job.slowest(|rank| rank.searches.iter().filter(is_idle).map(|it| it.failed_s).sum());
     let cost = format!(
-        "served nothing and cost {} a rank ({}; {} for the job)",
+        "held no library and cost {} a rank ({}; {} for the job)",
         counted(failed, "failed open"),
         seconds(time),
         indicatif::HumanCount(failed.saturating_mul(job.ranks.into()))
@@ -113,9 +113,9 @@ fn shared_filesystem(entries: &Entries, job: &Job) -> Option<Advice> {
     };
     let (seconds, count, kind) = SHARED.map(on).into_iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
     let text = format!(
-        "Opening and linking {} from {kind} takes {}. Measure a copy on each node with --at /dev/shm, and make one \
-         with launchprobe stage.",
-        counted(count, "object"),
+        "Opening and linking {} from {kind} takes {}. A copy on each node avoids that: --at /tmp measures one, and \
+         launchprobe stage makes one.",
+        counted(count, "library"),
         job.weigh(seconds)?
     );
     Some(Advice { id: "shared-filesystem", seconds, text })

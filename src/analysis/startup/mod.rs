@@ -19,5 +19,6 @@ pub use compare::{Gap, Growth};
 pub use costs::Costs;
 pub use entries::{Entries, Import, Library, Searched, SlowEntry};
 pub use overview::Overview;
+pub(crate) use part::startup_s;
 pub use part::{Part, PartTimes};
 pub use spread::{PhaseSpread, Range};

@@ -44,7 +44,7 @@ pub(super) fn of_rank(rank: &Rank) -> PartTimes {
 }
 
 /// The time that the trial's slowest rank took to start. `None` if a failure left a rank still starting.
-pub(super) fn startup_s(trial: &Trial) -> Option<f64> {
+pub(crate) fn startup_s(trial: &Trial) -> Option<f64> {
     let is_starting = |group: &Group| group.fate != Fate::Finished && group.phase <= Some(Phase::FirstCollective);
     if trial.seen.groups.iter().any(is_starting) {
         return None;

@@ -85,7 +85,7 @@ pub fn choose<'a>(run: &'a Run, request: &Request) -> Result<&'a Cell> {
         };
         let wanted = printable(&request.cell.join(" and "));
         format!(
-            "no cell with {wanted} failed. Give --cell FACTOR=LEVEL from one of these:{}",
+            "no set-up with {wanted} failed. Give --cell FACTOR=LEVEL from one of these:{}",
             failing().map(levels).collect::<String>()
         )
     })

@@ -253,12 +253,12 @@ impl Copies {
         if let Some(file) = stale {
             let (file, name) = (file.display(), &at.name);
             cx.warn(format!(
-                "{file} has changed since the copy on {name} was made, so its cells run another build. Stage it again."
+                "{file} has changed since the copy on {name} was made, so its trials run another build. Stage it again."
             ))?;
         }
         if let Some(file) = lacks {
             let (file, name) = (file.display(), &at.name);
-            cx.warn(format!("The copy on {name} lacks {file}, so its cells read the original. Stage it again."))?;
+            cx.warn(format!("The copy on {name} lacks {file}, so its trials read the original. Stage it again."))?;
         }
         let root = OsText::new(root);
         let location = at.name.clone();

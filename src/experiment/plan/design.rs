@@ -192,7 +192,7 @@ impl Design {
         let places: Vec<_> = in_place.into_iter().chain(self.locations.iter().map(Some)).collect();
         ensure!(
             !places.is_empty(),
-            "--no-in-place leaves no cell, as no usual location can be written. Give one with --at"
+            "--no-in-place leaves nothing to run, as no usual location can be written. Give one with --at"
         );
         let envs = beside_unchanged(&compare.env, compare.only);
         let wraps = beside_unchanged(&compare.wrap, compare.only);
@@ -209,7 +209,7 @@ impl Design {
         let count = levels.into_iter().fold(1, usize::saturating_mul);
         ensure!(
             count <= MAX_CELLS,
-            "these factors cross into {count} cells, and a run can have {MAX_CELLS}. Compare fewer at once"
+            "these factors cross into {count} set-ups, and a run can have {MAX_CELLS}. Compare fewer at once"
         );
 
         let mut setups: Vec<_> = (0..self.stacks.len()).map(|stack| Setup::plain(stack, self.largest(), "")).collect();

@@ -117,7 +117,9 @@ impl SoftwareStack {
             (vec![probe.path.into()], probe.mpi, probe.needs_copy, probe.library)
         } else {
             let argv = users_program(settings, &env, &site.cwd)?;
-            let mpi = argv.first().and_then(|program| Mpi::of_program(Path::new(program), &env));
+            // An mpi4py that happens to be installed says nothing of torchrun's workers.
+            let program = argv.first().filter(|_| choice.kind != Some(LauncherKind::Torchrun));
+            let mpi = program.and_then(|program| Mpi::of_program(Path::new(program), &env));
             (argv, mpi, false, None)
         };
         let launcher = Launcher::choose(&choice, mpi.as_ref(), site.allocation.as_ref(), &env).or_else(|error| {

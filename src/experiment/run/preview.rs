@@ -68,7 +68,7 @@ pub fn announcement(design: &Design) -> Vec<String> {
     }
     let (fewest, most) = launches(design);
     let more = if most > fewest { format!(", or up to {most} while failures are unexplained") } else { String::new() };
-    lines.push(format!("Plan: {}, {}{more}.", counted(design.setups.len(), "cell"), counted(fewest, "launch")));
+    lines.push(format!("Plan: {}, {}{more}.", counted(design.setups.len(), "set-up"), counted(fewest, "launch")));
     if let spare @ 1.. = spare_launches(design) {
         lines.push(format!("Up to {spare} more may check a result, or repeat a launch. --max-launches sets a limit."));
     }

@@ -28,7 +28,7 @@ pub(crate) fn reopen(dir: &Path, flags: &Settings) -> Result<(Design, Store)> {
     let again = design.plan(dir);
     ensure!(
         again.cells == plan.cells && again.settings.program.argv == plan.settings.program.argv,
-        "these options, or this allocation, give other cells than the run in {shown} has. Resume it as it was, or start a new run"
+        "these options, or this allocation, give other set-ups than the run in {shown} has. Resume it as it was, or start a new run"
     );
     let changed = plan_file::differences(&experiment(&plan.settings), &experiment(&again.settings))?;
     ensure!(

@@ -280,7 +280,7 @@ impl TrialRunner {
         let has_less_overtime = std::mem::replace(&mut program.overtime, overtime) > overtime;
         let request = cx.design.step(cx.stack(setup.stack)?, setup, program, deadline.min(usable));
         let launched = request.run_once_granted(|reason| {
-            cx.user.tell(&format!("The scheduler refused a step, which counts toward no cell: {reason}"));
+            cx.user.tell(&format!("The scheduler refused a step, which is no trial: {reason}"));
         });
         self.end_before();
         let launched = launched?;

@@ -2,7 +2,10 @@
 
 mod changes;
 mod checks;
+mod regression;
 mod results;
+
+pub(crate) use regression::{Change, regression};
 
 use serde::Serialize;
 

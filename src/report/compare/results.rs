@@ -21,14 +21,19 @@ pub(super) struct Row<'a> {
     runs: Vec<Option<&'a CellSummary>>,
 }
 
+/// What matches a cell in another run. A factor that a run did not ask for is at its empty level, and -N 2 can be -n 8.
+pub(super) fn levels(cell: &Cell) -> Cell {
+    let mut levels = cell.clone();
+    levels.retain(|&factor, level| factor != Factor::Nodes && *level != "".into());
+    levels
+}
+
 pub(super) fn rows<'a>(runs: &'a [Subject]) -> Vec<Row<'a>> {
     let mut rows: Vec<Row> = Vec::new();
     for (run, subject) in runs.iter().enumerate() {
         let Subject::Run(summary) = subject else { continue };
         for cell in summary.cells.iter().map(|cell| &cell.summary).filter(|cell| cell.trials > 0) {
-            // A factor that a run did not ask for is at its empty level, and -N 2 can be -n 8.
-            let mut factors = cell.factors.clone();
-            factors.retain(|&factor, level| factor != Factor::Nodes && *level != "".into());
+            let factors = levels(&cell.factors);
             if rows.iter().all(|row| row.factors != factors) {
                 rows.push(Row { factors: factors.clone(), runs: vec![None; runs.len()] });
             }
@@ -42,7 +47,7 @@ pub(super) fn rows<'a>(runs: &'a [Subject]) -> Vec<Row<'a>> {
 pub(super) fn sentences(rows: &[Row], run: usize, name: char) -> Vec<String> {
     let pairs: Vec<_> = rows.iter().filter_map(|row| (*row.runs.first()?).zip(*row.runs.get(run)?)).collect();
     if pairs.is_empty() {
-        return vec![format!("A and {name} have no cell in common, so their results cannot be compared.")];
+        return vec![format!("A and {name} have no set-up in common, so their results cannot be compared.")];
     }
     let add = |(failures, trials): (u32, u32), cell: &CellSummary| (failures + cell.failures, trials + cell.trials);
     let (first, later) =
@@ -53,7 +58,7 @@ pub(super) fn sentences(rows: &[Row], run: usize, name: char) -> Vec<String> {
         later.1,
         first.0,
         first.1,
-        counted(pairs.len(), "cell")
+        counted(pairs.len(), "set-up")
     );
     let is_worse = u64::from(later.0) * u64::from(first.1) > u64::from(first.0) * u64::from(later.1);
     let failures = match () {
@@ -67,7 +72,7 @@ pub(super) fn sentences(rows: &[Row], run: usize, name: char) -> Vec<String> {
     let ratio = median(ratios.filter(|ratio| ratio.is_finite()));
     [failures]
         .into_iter()
-        .chain(ratio.map(|ratio| format!("In the median cell, {name}'s wall time is {ratio:.2} times A's.")))
+        .chain(ratio.map(|ratio| format!("In the median set-up, {name}'s wall time is {ratio:.2} times A's.")))
         .collect()
 }
 

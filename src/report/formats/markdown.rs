@@ -5,13 +5,20 @@ use super::page::{Block, Column, Page, Style};
 /// CommonMark, with GitHub's tables. The first sentence, which is the verdict, is bold.
 pub fn render(page: &Page) -> String {
     let mut markdown = String::new();
-    let mut in_list = false;
+    let (mut in_list, mut end_of_section) = (false, "");
     for block in page.blocks() {
         let is_item = matches!(block, Block::Prose { depth: 1.., .. });
         if !(markdown.is_empty() || markdown.ends_with("\n\n") || is_item && in_list) {
             markdown.push('\n');
         }
+        if matches!(block, Block::Heading { .. }) {
+            markdown += std::mem::take(&mut end_of_section);
+        }
         markdown += &match block {
+            Block::Heading { text, style: Style::Collapsed } => {
+                end_of_section = "</details>\n\n";
+                format!("<details><summary>{}</summary>\n", escape(text))
+            }
             Block::Heading { text, style: Style::Folded } => format!("#### {}\n", escape(text)),
             Block::Heading { text, .. } => format!("### {}\n", escape(text)),
             Block::Prose { depth: 0, text } if markdown.is_empty() => format!("**{}**\n", escape(text)),
@@ -25,7 +32,7 @@ pub fn render(page: &Page) -> String {
         };
         in_list = is_item;
     }
-    markdown.trim_end().to_owned() + "\n"
+    format!("{}\n\n{end_of_section}", markdown.trim_end()).trim_end().to_owned() + "\n"
 }
 
 fn lines(text: &str, indent: &str) -> String {

@@ -1,6 +1,7 @@
 //! What to do about a cause, spelled for one MPI and launcher.
 
 use crate::causes::{self, Cause, Change, Stack};
+use crate::journal::plan::Software;
 use crate::launch;
 use crate::launch::env_line;
 use crate::model::launcher::{LauncherKind, MpiFamily};
@@ -15,6 +16,42 @@ pub fn for_line(page: &mut Page, id: &str, evidence: &str, mpi: Option<MpiFamily
     let (notes, cases) = diagnosis.suspect(id).map(|found| (&found.notes[..], &found.cases[..])).unwrap_or_default();
     write(page, cause, &Stack { mpi, launcher, ..diagnosis.stack.clone() }, notes, cases);
     look_alikes(page, cause, |other| diagnosis.suspect(other).is_some());
+}
+
+/// The MPI and the launcher that advice on a run is for. Advice for the wrong MPI is worse than general advice.
+pub(crate) fn audience_of(software: &[Software]) -> (Option<MpiFamily>, Option<LauncherKind>) {
+    let Some(first) = software.first() else { return (None, None) };
+    let mpi = first.mpi_family.filter(|_| software.iter().all(|other| other.mpi_family == first.mpi_family));
+    (mpi, Some(first.launcher_kind).filter(|&kind| mpi.is_some() || kind == LauncherKind::Torchrun))
+}
+
+/// The first thing to try for a cause, with its line if it is a setting.
+pub(crate) fn first_change(
+    id: &str,
+    evidence: &str,
+    mpi: Option<MpiFamily>,
+    launcher: Option<LauncherKind>,
+) -> Option<(String, Option<String>)> {
+    let diagnosis = causes::scan(evidence);
+    let (stack, cases) =
+        (Stack { mpi, launcher, ..diagnosis.stack.clone() }, diagnosis.suspect(id).map(|it| &it.cases[..]));
+    let change = *causes::find(id)?.changes(&stack, cases.unwrap_or_default()).first()?;
+    let settings = Some(change.settings()).filter(|settings| !settings.is_empty());
+    let who = Some(audience(change, &stack)).filter(|who| !who.is_empty());
+    let text = who.map_or(change.text.to_string(), |who| format!("Try{who}: {}", change.text));
+    Some((text, settings.map(|settings| command(None, &settings))))
+}
+
+/// What a job script puts before its program.
+pub(crate) fn command_of(launcher: LauncherKind) -> &'static str {
+    match launcher {
+        LauncherKind::OpenMpi => "mpirun",
+        LauncherKind::Hydra | LauncherKind::Pals => "mpiexec",
+        LauncherKind::Flux => "flux run",
+        LauncherKind::Torchrun => "torchrun --no_python",
+        LauncherKind::Local => "env",
+        LauncherKind::Srun | LauncherKind::Template => "srun",
+    }
 }
 
 /// What the cause means, how to confirm it, what to change and what to ask.

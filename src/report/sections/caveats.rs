@@ -89,12 +89,12 @@ pub(crate) fn untested(run: &Run, cells: &[CellReport]) -> Vec<String> {
     let mut sentences = Vec::new();
     if let Some(locations) = locations(cells, |cell| cell.major_leak) {
         sentences.push(format!(
-            "On {locations}, the executable or a main library was loaded from outside the copy, so those cells do not test their location."
+            "On {locations}, the executable or a main library was loaded from outside the copy, so those trials do not test their location."
         ));
     }
     let is_empty = |cell: &CellReport| !cell.major_leak && cell.staging.is_some_and(|copy| copy.files == 0);
     if let Some(locations) = locations(cells, is_empty) {
-        sentences.push(format!("On {locations}, no file was copied, so those cells do not test their location."));
+        sentences.push(format!("On {locations}, no file was copied, so those trials do not test their location."));
     }
     if let Some(how) = run.trials.iter().find_map(|trial| trial.seen.misplaced.as_ref()) {
         sentences.push(format!("{how}, so those trials do not test their size. Check --launcher-args."));
@@ -106,7 +106,7 @@ pub(crate) fn untested(run: &Run, cells: &[CellReport]) -> Vec<String> {
     sentences.extend(file_cache(run).filter(|_| compares_files && always_cached));
     let untried = cells.iter().filter(|cell| cell.summary.trials == 0).count();
     if (1..cells.len()).contains(&untried) && run.kind() != RunKind::FirstRun {
-        sentences.push(format!("{untried} of the {} had no trial.", counted(cells.len(), "cell")));
+        sentences.push(format!("{untried} of the {} had no trial.", counted(cells.len(), "set-up")));
     }
     if run.unread_lines > 0 {
         let lines = counted(run.unread_lines, "line");
@@ -174,6 +174,8 @@ pub(crate) fn qualifications(run: &Run) -> Vec<String> {
             });
             Some(format!("The run stopped early, as its time was up.{}", last.unwrap_or_default()))
         }
+        // A single launch is a way to run, and no run that was cut short.
+        Some(Ending::LaunchLimit) if run.plan.settings.rounds.max_launches == Some(1) => None,
         Some(Ending::LaunchLimit) => {
             Some(format!("The run stopped at its limit of {}.", counted(run.launches.total(), "launch")))
         }
@@ -186,18 +188,18 @@ pub(crate) fn qualifications(run: &Run) -> Vec<String> {
 pub(crate) fn warnings(run: &Run, cells: &[CellReport]) -> Vec<String> {
     let mut warnings = run.warnings.clone();
     let not_cold = [
-        (CacheState::Impossible, "is impossible, as the filesystem is memory: those trials ran warm"),
+        (CacheState::Impossible, "the filesystem is memory, so the files stayed cached in the cold trials too"),
         (
             CacheState::Unverifiable,
-            "is unverifiable: the effect of eviction cannot be measured there, or for others' files",
+            "whether the files left the cache before a cold trial cannot be measured, as for other users' files",
         ),
-        (CacheState::Partial, "is partial: some pages stayed, such as those that another process maps"),
+        (CacheState::Partial, "some files stayed cached in the cold trials, such as those that another process uses"),
     ];
     for (state, meaning) in not_cold {
         let is_so = |cell: &CellReport| {
             cell.cache_state == Some(state) && level_name(&cell.summary.factors, Factor::Cache) != "warm"
         };
-        warnings.extend(locations(cells, is_so).map(|locations| format!("On {locations}, cold {meaning}.")));
+        warnings.extend(locations(cells, is_so).map(|locations| format!("On {locations}, {meaning}.")));
     }
     let is_not_fresh = |cell: &CellReport| {
         level_name(&cell.summary.factors, Factor::Cache) == "fresh" && cell.staging.is_none() && cell.summary.trials > 0
@@ -238,7 +240,7 @@ fn leaks(cells: &[CellReport]) -> Vec<String> {
     let passed = |cell: &CellReport| cell.summary.trials > cell.summary.failures;
     let unknown = locations(cells, |cell| location(cell) != IN_PLACE && passed(cell) && !cell.leaks_observed);
     listed
-        .chain(unknown.map(|locations| format!("On {locations}, leaks are unknown: no rank's loading was observed.")))
+        .chain(unknown.map(|locations| format!("On {locations}, whether anything came from outside the copy is unknown: no rank's loading was observed.")))
         .collect()
 }
 

@@ -1,6 +1,8 @@
 //! What reports say, before it is given a format.
 
+pub(crate) mod actions;
 pub(crate) mod advice;
+pub(crate) mod brief;
 pub(crate) mod caveats;
 pub(crate) mod compile_caches;
 pub mod doctor;
@@ -18,4 +20,5 @@ pub mod run;
 pub(crate) mod stacks;
 pub(crate) mod staging;
 pub(crate) mod startup;
+pub(crate) mod ticket;
 pub(crate) mod timings;

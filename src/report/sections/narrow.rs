@@ -4,12 +4,14 @@ use serde_json::{Value, json};
 
 use super::failures;
 use super::narrow_words::{self, assignments};
+use crate::config::plan_file;
+use crate::config::settings::{Rounds, Settings};
 use crate::journal::FORMAT;
 use crate::journal::run::{Ending, Run};
 use crate::journal::search::{Conclusion, CureResult, Found, Goal, SearchResult, Target};
 use crate::launch::env_line;
 use crate::model::failure_count::FailureCount;
-use crate::model::text::{OsText, counted, shell_word};
+use crate::model::text::{OsText, counted, shell_line, shell_word};
 use crate::report::formats::page::{Column, Page};
 
 /// The JSON lists every item.
@@ -122,7 +124,7 @@ fn cure(page: &mut Page, run: &Run, remedy: &CureResult) {
         let why = match &rejected.workload {
             None => "still fails".to_owned(),
             Some(workload) if rejected.harmful => format!("breaks the {workload} workload, which passes without it"),
-            Some(workload) => format!("cures the cell, but fails in the {workload} workload"),
+            Some(workload) => format!("cures the failure, but fails in the {workload} workload"),
         };
         page.prose(1, &format!("{}: {why}", assignments(&rejected.env)));
     }
@@ -134,7 +136,7 @@ fn cure(page: &mut Page, run: &Run, remedy: &CureResult) {
 fn footer(page: &mut Page, run: &Run, result: Option<&SearchResult>) {
     let levels = run.plan.cells.iter().flatten().filter(|(_, level)| **level != "".into());
     let levels: Vec<String> = levels.map(|(factor, level)| format!("{factor} {level}")).collect();
-    page.prose(0, &format!("Cell: {}.", levels.join(", ")));
+    page.prose(0, &format!("Set-up: {}.", levels.join(", ")));
     if let Some(trial) = run.trials.iter().rfind(|trial| trial.outcome.is_failure()) {
         let summary = trial.seen.summary.as_ref().map(|summary| format!(": {summary}")).unwrap_or_default();
         let output = trial.seen.output.as_ref().map(|file| format!(" ({file})")).unwrap_or_default();
@@ -146,6 +148,13 @@ fn footer(page: &mut Page, run: &Run, result: Option<&SearchResult>) {
         page.verbatim(0, &format!("Resume: launchprobe narrow --resume {dir}"));
     }
     if let Some(command) = result.and_then(|result| result.command.as_ref()) {
-        page.verbatim(0, &format!("Reproduce: {command}"));
+        // Only a search can choose the nodes of a launch, or where each of its files comes from.
+        let is_search = command.starts_with("launchprobe narrow");
+        let launch = plan_file::flags(&Settings { rounds: Rounds::default(), ..run.plan.settings.clone() });
+        if let Some(flags) = launch.ok().filter(|_| is_search) {
+            let cwd = shell_word(&run.plan.cwd);
+            page.verbatim(0, &format!("Reproduce: cd {cwd} && launchprobe run {}", shell_line(flags)));
+        }
+        page.verbatim(0, &format!("{}: {command}", if is_search { "Confirm the answer" } else { "Reproduce" }));
     }
 }

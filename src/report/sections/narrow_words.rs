@@ -28,9 +28,9 @@ pub(crate) fn sentences(run: &Run, goal: &Goal) -> Vec<String> {
     stopped.into_iter().chain(found).chain(control).collect()
 }
 
-/// "on cfs", "in place".
+/// "on cfs", "in its current place".
 fn place(location: &str) -> String {
-    if location == IN_PLACE { "in place".to_owned() } else { format!("on {}", printable(location)) }
+    if location == IN_PLACE { "in its current place".to_owned() } else { format!("on {}", printable(location)) }
 }
 
 fn result_of(run: &Run, goal: &Goal, result: &SearchResult) -> Vec<String> {

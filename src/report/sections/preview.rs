@@ -12,7 +12,7 @@ pub fn render(announcement: &[String], cells: &[Preview], helper: Option<&str>, 
     announcement.iter().for_each(|line| page.prose(0, line));
     for (number, cell) in (1..).zip(cells) {
         let factors: Vec<Factor> = cell.factors.keys().copied().collect();
-        page.heading(&format!("Cell {number}: {}", cell_name(&cell.factors, &factors)));
+        page.heading(&format!("Set-up {number}: {}", cell_name(&cell.factors, &factors)));
         page.verbatim(1, &format!("launch:    {}", without_order(&cell.command)));
         page.verbatim(1, &format!("each rank: {}", cell.rank));
     }

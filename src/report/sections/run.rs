@@ -1,16 +1,14 @@
-//! A run's page: the verdict, the cells, then the evidence.
+//! A run's page in detail: the verdict, the cells, then the evidence.
 
 use std::collections::BTreeSet;
 
-use super::{advice, failures, filesystems, first_run, peers, startup, timings};
-use crate::analysis::{Finding, Verdict};
+use super::{actions, advice, brief, failures, filesystems, first_run, peers, startup, timings};
 use crate::journal::launches::{Launches, Purpose};
-use crate::journal::run::Ending;
-use crate::model::factor::Factor;
+use crate::model::factor::{Factor, IN_PLACE};
 use crate::model::outcome::Outcome;
 use crate::model::phase::Phase;
 use crate::model::text::{counted, seconds, shell_line, shell_word};
-use crate::report::cell::{CellReport, key_columns};
+use crate::report::cell::{CellReport, key_columns, level_name};
 use crate::report::formats::page::{Column, Page};
 use crate::report::summary::Summary;
 
@@ -23,11 +21,28 @@ pub fn render(summary: &Summary, width: Option<usize>) -> String {
     page.finish()
 }
 
+/// As [`render`], or else on one screen.
+pub(crate) fn text(summary: &Summary, details: bool, width: Option<usize>) -> String {
+    let mut page = Page::new(width);
+    if details {
+        write(&mut page, summary)
+    } else {
+        brief::write(&mut page, summary)
+    }
+    page.finish()
+}
+
 pub(crate) fn write(page: &mut Page, summary: &Summary) {
     summary.summary.iter().for_each(|sentence| page.prose(0, sentence));
+    brief::searches(page, summary);
     causes(page, summary);
+    // A page with charts puts those after its first paragraph, and what to do must come before them.
+    match page.is_unabridged() {
+        true => actions::write(page, &actions::of(summary)),
+        false => actions::section(page, summary),
+    }
     if !summary.source.trials.is_empty() {
-        page.implied_heading("Cells");
+        page.implied_heading("Results of each set-up");
         cells(page, summary);
     }
     first_run::section(page, summary);
@@ -106,6 +121,16 @@ fn cells(page: &mut Page, summary: &Summary) {
         format!(" A copy is {}, {}.", counted(cost.files, "file"), bytesize::ByteSize(cost.bytes).display().si())
     });
     page.prose(1, &format!("Times are medians{of_phases}.{}", copy.unwrap_or_default()));
+    let has_in_place = cells.iter().any(|cell| level_name(&cell.summary.factors, Factor::Location) == IN_PLACE);
+    let terms = [
+        (has_in_place, "in-place is the program where it is installed now"),
+        (phases.contains(&Phase::Loading), "loading is the libraries that it links"),
+        (phases.contains(&Phase::Main), "main is its own code, and Python's imports, until it joins the other ranks"),
+        (phases.contains(&Phase::Storm), "storm is the opening of generated test libraries"),
+        (true, "wall is the whole launch"),
+    ];
+    let terms: Vec<_> = terms.into_iter().filter_map(|(is_used, meaning)| is_used.then_some(meaning)).collect();
+    page.prose(1, &format!("Here {}.", terms.join("; ")));
 }
 
 /// Short enough for eight headings to fit a line.
@@ -129,31 +154,11 @@ fn heading(phase: Phase) -> &'static str {
 
 fn advice(page: &mut Page, summary: &Summary) {
     let cause = summary.causes.first().filter(|cause| !cause.incidental);
-    let (Some(cause), Some(software)) = (cause, summary.software.first()) else { return };
+    let Some(cause) = cause else { return };
     page.heading(&format!("About {}", cause.id));
     page.verbatim(1, &format!("| {}", cause.evidence));
-    // Variants can have different MPIs, and advice for the wrong MPI is worse than general advice.
-    let mpi =
-        software.mpi_family.filter(|_| summary.software.iter().all(|other| other.mpi_family == software.mpi_family));
-    advice::for_line(page, &cause.id, &cause.evidence, mpi, mpi.and(Some(software.launcher_kind)));
-}
-
-/// The search that the findings call for.
-fn narrowing(summary: &Summary) -> &'static str {
-    let depends_on = |factor| {
-        summary
-            .findings
-            .iter()
-            .any(|finding| matches!(finding, Finding::Failure(one) if one.when.contains_key(&factor)))
-    };
-    let on_a_node = summary.findings.iter().any(|one| matches!(one, Finding::Failure(one) if one.node.is_some()));
-    match () {
-        () if on_a_node => "nodes",
-        () if depends_on(Factor::Ranks) || depends_on(Factor::Nodes) => "ranks",
-        () if depends_on(Factor::Location) => "files",
-        () if summary.causes.is_empty() => "ranks",
-        () => "cure",
-    }
+    let (mpi, launcher) = advice::audience_of(summary.software);
+    advice::for_line(page, &cause.id, &cause.evidence, mpi, launcher);
 }
 
 /// "33 (30 for trials, 1 for discovery, 2 to check the tracer)".
@@ -180,7 +185,7 @@ fn footer(page: &mut Page, summary: &Summary) {
     for software in summary.software {
         let of = if software.variant.is_empty() { String::new() } else { format!(" of {}", software.variant) };
         page.prose(0, &format!("Launcher{of}: {}", software.launcher));
-        software.mpi.iter().for_each(|mpi| page.prose(0, &format!("MPI{of}: {mpi}")));
+        summary.mpi_of(software).into_iter().for_each(|mpi| page.prose(0, &format!("MPI{of}: {mpi}")));
     }
     if summary.launches.total() > 0 {
         page.prose(0, &format!("Launches: {}.", launches(summary.launches)));
@@ -193,26 +198,5 @@ fn footer(page: &mut Page, summary: &Summary) {
     // A state directory's summary belongs to no single run.
     if !summary.run.is_empty() {
         page.verbatim(0, &format!("Run: {run}"));
-    }
-    // A first launch can be neither resumed nor repeated.
-    if !summary.source.is_resumable() {
-        return;
-    }
-    // No search helps with the wrong launcher, and the trial's own message has the fix.
-    let is_explained =
-        summary.findings.iter().any(|finding| matches!(finding, Finding::Failure(one) if one.copy.is_none()))
-            && summary.failed_trials.iter().any(|trial| trial.outcome != Outcome::WrongSize);
-    let cap = summary.source.plan.settings.rounds.max_launches;
-    let more = summary.launches.total().saturating_add(5 * summary.cells.len() as u32 + 1);
-    let resume =
-        format!("launchprobe run --resume {run}{}", cap.map(|_| format!(" --max-launches {more}")).unwrap_or_default());
-    if summary.ending != Some(&Ending::Complete) && summary.verdict != Verdict::Finding {
-        page.verbatim(0, &format!("Next: {resume}"));
-    } else if is_explained {
-        let goal = narrowing(summary);
-        page.verbatim(0, &format!("Next: launchprobe narrow {run} --for {goal}"));
-    } else if let Some(more) = summary.questions.iter().filter_map(|question| question.more_rounds).max() {
-        let rounds = summary.source.trials.iter().map(|trial| trial.round).max().unwrap_or(0).saturating_add(more);
-        page.verbatim(0, &format!("Next: {resume} --trials {rounds}"));
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::labels::{clip, label};
+use super::labels::{clip, doubt, label};
 use super::scale::percent;
 use crate::analysis;
 use crate::journal::run::Run;
@@ -28,6 +28,8 @@ pub(super) struct Rate {
     low: f64,
     high: f64,
     interval: String,
+    /// Why a cell without failures is not well.
+    doubt: Option<String>,
 }
 
 impl Rate {
@@ -36,6 +38,7 @@ impl Rate {
         Self {
             label,
             filesystem: None,
+            doubt: None,
             failures,
             trials,
             rate: percent(failures.into(), trials.into()),
@@ -51,7 +54,8 @@ pub(super) fn rates(summary: &Summary) -> Vec<Rate> {
     let rate = |report: &CellReport| {
         let cell = &report.summary;
         let tally = FailureCount { failures: cell.failures, trials: cell.trials };
-        Rate { filesystem: report.filesystem.map(clip), ..Rate::of(label(&cell.factors, &factors), tally) }
+        let doubt = doubt(summary, report).filter(|_| cell.failures == 0);
+        Rate { filesystem: report.filesystem.map(clip), doubt, ..Rate::of(label(&cell.factors, &factors), tally) }
     };
     summary.cells.iter().map(rate).collect()
 }

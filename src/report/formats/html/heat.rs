@@ -30,6 +30,7 @@ pub(super) struct Heat {
     /// The times at the two ends of the scale. `None` if no time is known.
     scale: Option<[String; 2]>,
     left_out: usize,
+    is_blamed: bool,
 }
 
 #[derive(Serialize)]
@@ -61,7 +62,8 @@ struct Readings {
     failed: BTreeSet<(usize, usize)>,
 }
 
-pub(super) fn maps(run: &Run) -> Option<Heat> {
+/// Where nodes are `blamed`, only those are marked: the rank that aborts a job is often on another.
+pub(super) fn maps(run: &Run, blamed: &[&str]) -> Option<Heat> {
     let (cells, factors) = (&run.plan.cells, varied(&run.plan.cells));
     let mut by_cell = BTreeMap::<usize, Vec<&Trial>>::new();
     for trial in run.trials.iter().filter(|trial| !trial.seen.nodes.is_empty()) {
@@ -83,14 +85,14 @@ pub(super) fn maps(run: &Run) -> Option<Heat> {
     };
     let node_name = |at: usize| clip(names.get(at).unwrap_or(&""));
     let mut maps = vec![
-        map("node", names.len(), &node_name, read(&|trials| of_nodes(trials, &places))),
-        map("rank", most_ranks, &|rank| format!("rank {rank}"), read(&of_ranks)),
+        map("node", names.len(), &node_name, read(&|trials| of_nodes(trials, &places, blamed))),
+        map("rank", most_ranks, &|rank| format!("rank {rank}"), read(&|trials| of_ranks(trials, blamed.is_empty()))),
     ];
     if names.len() == 1 {
         maps.remove(0);
     }
     let scale = shade(&mut maps);
-    Some(Heat { maps, scale, left_out })
+    Some(Heat { maps, scale, left_out, is_blamed: !blamed.is_empty() })
 }
 
 /// `None` for a rank that never got past loading: its time is unknown, not short.
@@ -99,22 +101,27 @@ fn before_init(phases: &PhaseTimes) -> Option<f64> {
     early.filter(|time| *time > 0.0 && phases.keys().any(|phase| *phase > Phase::Loading))
 }
 
-fn of_nodes(trials: &[&Trial], places: &BTreeMap<&str, usize>) -> Readings {
+fn of_nodes(trials: &[&Trial], places: &BTreeMap<&str, usize>, blamed: &[&str]) -> Readings {
     let mut readings = Readings::default();
-    for node in trials.iter().flat_map(|trial| &trial.seen.nodes) {
+    for (trial, node) in trials.iter().flat_map(|trial| trial.seen.nodes.iter().map(move |node| (trial, node))) {
         let Some(&at) = places.get(node.name.as_str()) else { continue };
         readings.times.entry(at).or_default().extend(before_init(&node.phases));
-        readings.failed.extend((node.failed > 0).then_some((at, at)));
+        let is_marked = match blamed {
+            [] => node.failed > 0,
+            _ => trial.outcome.is_failure() && blamed.contains(&node.name.as_str()),
+        };
+        readings.failed.extend(is_marked.then_some((at, at)));
     }
     readings
 }
 
-fn of_ranks(trials: &[&Trial]) -> Readings {
+fn of_ranks(trials: &[&Trial], marks_failed: bool) -> Readings {
     let mut readings = Readings::default();
     for rank in trials.iter().flat_map(|trial| &trial.seen.ranks) {
         readings.times.entry(rank.rank as usize).or_default().extend(before_init(&rank.phases));
     }
-    let failed = trials.iter().flat_map(|trial| &trial.seen.groups).filter(|group| group.fate == Fate::Failed);
+    let failed =
+        trials.iter().flat_map(|trial| &trial.seen.groups).filter(|group| marks_failed && group.fate == Fate::Failed);
     for range in failed.flat_map(|group| group.ranks.split(',')) {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         readings.failed.extend(first.parse().ok().zip(last.parse().ok()));

@@ -1,7 +1,9 @@
 //! What charts call cells, and which cells they draw together.
 
-use crate::model::factor::{Cell, Factor, Level};
+use crate::model::factor::{Cell, Factor, IN_PLACE, Level};
 use crate::model::text::printable;
+use crate::report::cell::CellReport;
+use crate::report::summary::Summary;
 
 const LONGEST_LABEL: usize = 120;
 
@@ -21,11 +23,21 @@ pub(super) fn label(cell: &Cell, factors: &[Factor]) -> String {
             Level::Count(1) => format!("1 {}", factor.to_string().trim_end_matches('s')),
             Level::Count(count) => format!("{} {factor}", indicatif::HumanCount(u64::from(*count))),
             Level::Name(name) if name.is_empty() => format!("{factor} unchanged"),
+            Level::Name(name) if name == IN_PLACE => "its current place".into(),
             level => level.to_string(),
         })
     };
     let levels: Vec<String> = factors.iter().filter_map(level).collect();
     if levels.is_empty() { "all trials".to_owned() } else { clip(&levels.join(", ")) }
+}
+
+/// What is wrong with a cell, to go with its label.
+pub(super) fn doubt(summary: &Summary, cell: &CellReport) -> Option<String> {
+    match (cell.summary.failures, summary.slowness(&cell.summary.factors)) {
+        (1.., _) => Some(if cell.summary.failures == cell.summary.trials { "all failed" } else { "fails" }.into()),
+        (0, Some(ratio)) => Some(format!("{ratio:.1} times as slow")),
+        (0, None) => cell.major_leak.then(|| "not tested".into()),
+    }
 }
 
 pub(super) fn ranks(cell: &Cell) -> u32 {

@@ -16,6 +16,7 @@ use minijinja::{Environment, Value, context};
 use serde::Serialize;
 
 use super::page::Page;
+use crate::analysis::Verdict;
 use crate::model::doctor_report::Status;
 use crate::model::exit;
 use crate::report::subject::Subject;
@@ -42,7 +43,14 @@ pub fn of_one(subject: &Subject, page: &Page) -> Result<String> {
     let subtitle = labels::clip(&format!("{} on {}", plan.started, plan.system.host));
     let own = match subject {
         Subject::Run(summary) => {
-            context! { badge => summary.verdict, tone => summary.verdict, charts => charts(summary) }
+            let (badge, tone) = match summary.verdict {
+                Verdict::Healthy if summary.slowdowns().next().is_some() => ("slow", Verdict::Inconclusive),
+                Verdict::Healthy => ("no failure", Verdict::Healthy),
+                Verdict::Finding => ("fails", Verdict::Finding),
+                Verdict::Inconclusive => ("inconclusive", Verdict::Inconclusive),
+                Verdict::Unmeasured => ("not measured", Verdict::Unmeasured),
+            };
+            context! { badge, tone, charts => charts(summary) }
         }
         Subject::Search(run, _) => context! { badge => "narrow", jobs => bars::jobs(run) },
         Subject::Watch(run) => {
@@ -70,7 +78,7 @@ fn charts(summary: &Summary) -> Option<Charts> {
     (!summary.source.trials.is_empty()).then(|| Charts {
         rates: bars::rates(summary),
         waterfalls: waterfall::by_location(summary),
-        heat: heat::maps(summary.source),
+        heat: heat::maps(summary.source, &summary.failures().filter_map(|it| it.node.as_deref()).collect::<Vec<_>>()),
         scaling: scaling::curves(summary),
         libraries: bars::libraries(summary),
     })

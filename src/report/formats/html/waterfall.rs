@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::labels::{gather, label, ranks};
+use super::labels::{doubt, gather, label, ranks};
 use super::scale::percent;
 use crate::model::factor::{Factor, varied};
 use crate::model::phase::Phase;
@@ -66,8 +66,8 @@ pub(super) fn by_location(summary: &Summary) -> Waterfalls {
         Some(Bar { start: percent(start, longest), width: percent(time, longest), time: seconds(time) })
     };
     let name = |cell: &CellReport| {
-        let failed = if cell.summary.failures == cell.summary.trials { " (all failed)" } else { "" };
-        label(&cell.summary.factors, &[compared]) + failed
+        label(&cell.summary.factors, &[compared])
+            + &doubt(summary, cell).map(|it| format!(" ({it})")).unwrap_or_default()
     };
     let panel = |group: &Vec<&&CellReport>| Panel {
         title: group.first().filter(|_| !others.is_empty()).map(|cell| label(&cell.summary.factors, &others)),

@@ -30,6 +30,8 @@ pub enum Style {
     Implied,
     /// Within a section. Formats that can fold hide the paragraph until the reader opens it.
     Folded,
+    /// A whole section that formats which can fold hide until the reader opens it.
+    Collapsed,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -64,6 +64,11 @@ impl Page {
         self.start(heading, Style::Folded);
     }
 
+    /// Starts a section that most readers can do without.
+    pub(crate) fn collapsed_heading(&mut self, heading: &str) {
+        self.start(heading, Style::Collapsed);
+    }
+
     fn start(&mut self, heading: &str, style: Style) {
         self.gap();
         self.blocks.push(Block::Heading { text: printable(heading), style });

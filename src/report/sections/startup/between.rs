@@ -12,7 +12,7 @@ const SHORTEST_S: f64 = 0.02;
 pub fn gap(page: &mut Page, gap: &Gap, factors: &[Factor]) {
     let (slow, fast) = (cell_name(gap.slow, factors), cell_name(gap.fast, factors));
     let mut text = format!(
-        "Among like cells that passed, start-up takes {} at its slowest ({slow}) and {} at its fastest ({fast}).",
+        "Among like set-ups that passed, start-up takes {} at its slowest ({slow}) and {} at its fastest ({fast}).",
         seconds(gap.slow_s),
         seconds(gap.fast_s)
     );

@@ -108,9 +108,12 @@ fn searches(page: &mut Page, rows: &[Searched]) {
     };
     let columns = [
         times("time", rows, |it| it.failed_s),
-        counts("served", rows, |it| it.served),
+        counts("found there", rows, |it| it.served),
         words("from", rows, rule),
-        words("directory", rows, |it| it.path.clone()),
+        words("directory", rows, |it| match it.path.as_str() {
+            "." => ". (the working directory, as a leading or trailing colon adds it)".into(),
+            path => path.into(),
+        }),
     ];
     table(page, counts("failed opens", rows, |it| it.failed), &columns);
 }

@@ -48,19 +48,19 @@ fn costs(page: &mut Page, cells: &[CellStartup]) {
         |heading, part: fn(&StormSeconds) -> f64| column(heading, &|cell| cell.storm.as_ref().map(part).map(seconds));
     let mut columns = vec![
         column("start-up", &|cell| cell.startup_s.map(seconds)),
-        a_rank("objects", &|costs| costs.objects.map(count)),
+        a_rank("libraries", &|costs| costs.objects.map(count)),
         a_rank("failed opens", &|costs| costs.failed_opens.map(count)),
         a_rank("file ops", &|costs| costs.file_operations.map(count)),
-        column("whole job", &|cell| cell.job.as_ref()?.file_operations.map(count)),
-        a_rank("faults", &|costs| Some(count(costs.minor_faults.saturating_add(costs.major_faults)))),
-        a_rank("major", &|costs| Some(count(costs.major_faults))),
+        column("ops, all ranks", &|cell| cell.job.as_ref()?.file_operations.map(count)),
+        a_rank("page faults", &|costs| Some(count(costs.minor_faults.saturating_add(costs.major_faults)))),
+        a_rank("that waited", &|costs| Some(count(costs.major_faults))),
         a_rank("read", &|costs| Some(bytes(costs.read_bytes))),
-        a_rank("fetched", &|costs| Some(bytes(costs.fetched_bytes))),
+        a_rank("from storage", &|costs| Some(bytes(costs.fetched_bytes))),
     ];
     let mut storms = vec![
-        storm("storm: files", |it| it.import_s),
+        storm("test libraries: files", |it| it.import_s),
         storm("opening", |it| it.open_s),
-        storm("visiting", |it| it.visit_s),
+        storm("calling", |it| it.visit_s),
     ];
     let keys = key_columns(&cells.iter().map(|cell| cell.factors.clone()).collect::<Vec<_>>());
     for columns in [&mut columns, &mut storms] {
@@ -69,7 +69,11 @@ fn costs(page: &mut Page, cells: &[CellStartup]) {
     page.table(&keys, &columns);
     if cells.iter().any(|cell| cell.traced) {
         page.gap();
-        page.prose(1, "Counts are for one rank. File ops are the loader's opens, Python's look-ups, and reads.");
+        page.prose(
+            1,
+            "Counts are for one rank. File ops are the loader's opens, Python's look-ups, and reads. A page fault \
+             that waited had to fetch a part of a library from its filesystem.",
+        );
     }
     if !storms.is_empty() {
         page.gap();
