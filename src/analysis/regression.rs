@@ -46,6 +46,7 @@ fn slowness(old: &[f64], new: &[f64]) -> Option<(f64, f64)> {
 
 /// What is shown to be worse in the second of each pair. `None` if nothing is, and the trials are too few to show it.
 pub(crate) fn worse(pairs: &[(Sample, Sample)]) -> Option<Vec<Worse>> {
+    pairs.first()?;
     let count = |sample: &Sample| (sample.failures, sample.trials);
     let sum = |of: fn(&(Sample, Sample)) -> &Sample| {
         pairs.iter().map(of).fold((0, 0), |all, it| (all.0 + it.failures, all.1 + it.trials))
@@ -66,7 +67,7 @@ pub(crate) fn worse(pairs: &[(Sample, Sample)]) -> Option<Vec<Worse>> {
     // A pass means nothing where a set-up could go from always working to always failing, and pass too.
     let could_show =
         |(old, new): &(Sample, Sample)| chance_of_failures((0, old.trials), (new.trials, new.trials)) <= for_failures;
-    (!worse.is_empty() || !pairs.is_empty() && pairs.iter().all(could_show)).then_some(worse)
+    (!worse.is_empty() || pairs.iter().all(could_show)).then_some(worse)
 }
 
 #[cfg(test)]

@@ -147,7 +147,7 @@ fn cold_trials_cross_the_network_and_a_slow_link_is_named() {
     heavy_program(&sandbox);
     // The nodes share the machine's cores, so of starts that last milliseconds one node's can well be the slower
     // in every trial. Beside a pause of half a second only the link's delay stands out.
-    let lines = "launchprobe run --at shared=/mnt/shared --no-in-place --cache cold,warm --trials 6 --out run \
+    let lines = "launchprobe run --at shared=/mnt/shared --no-in-place --cache cold,warm --trials 6 --details --out run \
                      -- $WORK/bin/heavy pause && launchprobe report run --format json >$WORK/run";
     let Some(finished) = sandbox.on_cluster("slow n3 16mbit", lines) else { return };
     finished.exits(0).prints("n3").prints("net.rx_bytes");
@@ -169,13 +169,13 @@ fn a_location_that_fails_on_one_node_is_reported_with_its_name() {
         on n1 sh -c 'kill -KILL $(cat /run/dvs_ro.pid)'
         for node in n1 n2 n3 n4; do on $node mount -o remount,bind,ro /mnt/shared; done";
     let lines = format!(
-        "launchprobe run {THREE_LOCATIONS} --at small=/run/small,local --at half=/run/half,local --trials 1 -- $WORK/bin/heavy
+        "launchprobe run --details {THREE_LOCATIONS} --at small=/run/small,local --at half=/run/half,local --trials 1 -- $WORK/bin/heavy
         echo exit $?; {LEFTOVERS} >$WORK/left; srun ls -A /run/small >>$WORK/left"
     );
     let Some(finished) = sandbox.on_cluster(faults, &lines) else { return };
     finished
         .prints("exit 1")
-        .prints("On n3: cannot execute /tmp/")
+        .prints("on n3: cannot execute /tmp/")
         .prints("Location small could not be used: on n2, not enough space")
         .prints("Location half could not be used: on n4, it does not exist")
         .prints("Location dvs could not be used: on n1, its mount is stale")
@@ -266,7 +266,7 @@ fn sizes_refusals_and_delays_are_the_schedulers_business() {
     let expected = "2 n1 2,2 n1 2,5 n1,5 n1,5 n1,5 n1,5 n2,6 n1 2,6 n1 2,6 n2 2,6 n2 2,6 n3 2,6 n3 2";
     assert_eq!(ranks.join(","), expected);
     let refused = printed(&sandbox, "refused");
-    assert!(refused.contains("counts toward no cell") && refused.contains("Invalid generic resource"), "{refused}");
+    assert!(refused.contains("which is no trial") && refused.contains("Invalid generic resource"), "{refused}");
     assert_eq!(json(&sandbox, "delayed")["cells"][0]["outcomes"], json!({"pass": 1}));
 }
 
@@ -275,7 +275,7 @@ fn a_binary_that_the_nodes_cannot_see_is_shipped() {
     let sandbox = Sandbox::new();
     let lines = format!(
         "cp $(dirname $(type -P launchprobe))/launchprobe{{,-mpi}} /tmp; mkdir /tmp/here; cd /tmp/here
-        /tmp/launchprobe run --at /mnt/shared --no-discover --trials 1 --workload none --storm 2x2 && {LEFTOVERS} >$WORK/left"
+        /tmp/launchprobe run --details --at /mnt/shared --no-discover --trials 1 --workload none --storm 2x2 && {LEFTOVERS} >$WORK/left"
     );
     let Some(finished) = sandbox.on_cluster("", &lines) else { return };
     finished.exits(0).prints("No failure in 2 trials").prints("Not every node can execute /tmp/launchprobe");

@@ -238,7 +238,7 @@ fn run_sets_its_own_peer_access_beside_the_logs_causes() {
     let sandbox = Sandbox::new();
     let Some(probe) = sandbox.mpich_probe() else { return };
     let args = format!(
-        "run -n 2 {SEVERAL_TRIALS} --cache warm --storm none --mpi-probe {} --wrap '{USER_NAMESPACE}'",
+        "run -n 2 {SEVERAL_TRIALS} --cache warm --storm none --details --mpi-probe {} --wrap '{USER_NAMESPACE}'",
         probe.display()
     );
     sandbox.launchprobe(&args).exits(1).prints("(proc-fd-access)").prints("different user namespaces");
@@ -250,6 +250,6 @@ fn run_says_when_the_log_blames_a_mechanism_that_worked() {
     let line = "[1.5] [n1:7:0] mm_posix.c:219 UCX ERROR open(file_name=/proc/8/fd/33 flags=0x0) failed: No such file or directory";
     sandbox.script("complain", &format!("#!/bin/sh\n\"$@\" && echo '{line}' >&2\n"));
     sandbox
-        .launchprobe("run -n 2 --trials 1 --no-discover --storm none --workload none --wrap ./complain")
+        .launchprobe("run -n 2 --trials 1 --no-discover --storm none --workload none --details --wrap ./complain")
         .prints("/proc/PID/fd/N worked just before MPI_Init in 1 trial");
 }

@@ -49,7 +49,7 @@ fn a_location_is_blamed_once_the_control_passes_and_with_a_caveat_if_there_was_n
     let (sandbox, at) = with_long_location("[[ $0 != */deep/* ]]");
     let run =
         |more: &str| sandbox.launchprobe(&format!("{RUN} {at} {more} -- ./app")).exits(1).prints("installed on cfs");
-    run("").prints("It is not the path's length, or being a copy").prints("2 to check the copy");
+    run("--details").prints("It is not the path's length, or being a copy").prints("2 to check the copy");
     run("--trials 5 --max-launches 11 --no-trace").prints("No control has ruled out the path's length");
     assert_eq!(sandbox.tree("deep").len(), 19);
 }
@@ -68,7 +68,9 @@ fn a_space_in_the_failing_path_is_pointed_out() {
 fn an_original_that_fails_does_not_convict_its_filesystem() {
     let (sandbox, at) = with_long_location("[[ $0 == */launchprobe-* ]]");
     let run = sandbox.launchprobe(&format!("{RUN} {at} -- ./app"));
-    run.exits(1).prints("Fails only when installed in place").prints("The filesystem is not shown to matter");
+    run.exits(1)
+        .prints("Fails only when installed in its current place")
+        .prints("The filesystem is not shown to matter");
 }
 
 #[test]
@@ -93,7 +95,7 @@ fn a_run_is_resumed_only_as_the_same_experiment_and_says_so() {
         sandbox.launchprobe(&format!("run --resume run --trials 4 {option}")).exits(2).warns(&refusal);
     }
     sandbox.launchprobe("run --resume run --trials 4 -n 1").exits(0).prints("No failure in 4 trials");
-    sandbox.launchprobe("report run").prints(", with --ranks 1 --trials 4");
+    sandbox.launchprobe("report run --details").prints(", with --ranks 1 --trials 4");
 }
 
 #[test]
@@ -117,7 +119,7 @@ fn no_more_launches_are_made_than_allowed_or_announced_and_each_is_accounted_for
     assert_eq!(capped["launches"]["by_purpose"], json!({"discovery": 1, "tracer-control": 1, "trial": 4}));
     assert_eq!(capped["ending"], "launch-limit");
     sandbox.launchprobe("run --resume run").exits(2).warns("Give a higher --max-launches");
-    sandbox.launchprobe("run --resume run --max-launches 9 --yes").exits(1).prints("Launches: 9 (");
+    sandbox.launchprobe("run --resume run --max-launches 9 --yes --details").exits(1).prints("Launches: 9 (");
     assert_eq!(launches(&sandbox), 9);
 }
 
@@ -172,7 +174,8 @@ fn what_was_not_tested_is_not_healthy() {
 
 #[test]
 fn a_hang_before_mpi_init_has_no_start_up_time() {
-    let run = Sandbox::new().launchprobe(&format!("{RUN} --only --trials 1 --no-discover --timeout 2s -- sleep 100"));
+    let run = Sandbox::new()
+        .launchprobe(&format!("{RUN} --only --trials 1 --no-discover --timeout 2s --details -- sleep 100"));
     let run = run.exits(1).prints("Start-up did not finish").prints("If the program only runs for long");
     assert!(!run.stdout.contains("% of start-up"), "{run}");
 }

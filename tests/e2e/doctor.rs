@@ -18,7 +18,7 @@ fn a_healthy_machine_fails_nothing_and_is_told_what_was_not_tried() {
         .launchprobe("doctor --launcher local -n 3 --try A=1 --wrap 'nice -n 1' -- true 'a b'")
         .exits(0)
         .prints("No check failed in 3 ranks")
-        .prints("MPI itself was not exercised")
+        .prints("The program itself was not exercised")
         .prints("Next: launchprobe run --try A=1 --wrap 'nice -n 1' --ranks 3 -- true 'a b'");
     assert_eq!(sandbox.shell("find . \"$TMPDIR\" -mindepth 1").stdout, "");
 }

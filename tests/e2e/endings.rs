@@ -42,7 +42,7 @@ fn a_hang_is_hung_with_each_ranks_phase_and_leaves_nothing() {
          --cache warm --out run -- ./picky hang under={}; echo exit $?; echo shm: $(ls -A /dev/shm).'",
         at.display()
     ));
-    run.prints("exit 1").prints("shm: .").prints("hung").prints("in workload");
+    run.prints("exit 1").prints("shm: .").prints("Hangs in").prints("in workload");
     let report = sandbox.launchprobe("report run --format json").json();
     assert_eq!(report["cells"][0]["outcomes"], json!({"hung": 1}));
     let groups = report["failed_trials"][0]["seen"]["groups"].as_array().unwrap();

@@ -219,8 +219,10 @@ fn run_calls_a_pass_with_error_lines_noisy_and_names_its_cause() {
     let run = sandbox
         .launchprobe(&format!("run --launcher local -n 2 {tries} --trials 1 --out run -- ./app"))
         .exits(0)
-        .prints("proc-fd-access")
-        .prints("had already died");
+        .prints("The error lines point to")
+        .prints("proc-fd-access");
+    assert!(!run.stdout.contains("--sharens"), "{run}");
+    let run = sandbox.launchprobe("report run --details").prints("had already died");
     assert!(!run.stdout.contains("--sharens"), "{run}");
     let report = sandbox.launchprobe("report run --format json").json();
     assert_eq!(report["causes"][0]["id"], "proc-fd-access");

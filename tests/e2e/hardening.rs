@@ -51,7 +51,7 @@ fn a_stored_run_of_format_1_is_read_whole_and_rendered_in_every_format() {
         json!([["in-place", 1, passed], ["in-place", 2, passed], ["shared", 1, passed], ["shared", 2, crashed]])
     );
     for format in ["text", "html", "markdown", "csv"] {
-        let report = sandbox.launchprobe(&format!("report run --format {format}")).exits(0);
+        let report = sandbox.launchprobe(&format!("report run --details --format {format}")).exits(0);
         let report = report.prints("moosefs").prints("1 on n2 ended with SIGABRT");
         assert!(!report.prints("--ranks 2 --ranks-per-node 1").stdout.contains("damaged"));
     }

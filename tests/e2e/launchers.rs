@@ -72,7 +72,7 @@ fn the_site_plans_give_their_sites_command_lines() {
         ("perlmutter", 8, "srun --nodes=77 --ntasks=308 --ntasks-per-node=4 "),
         ("frontier", 6, " -c7 --gpus-per-task=1 --gpu-bind=closest "),
         ("aurora", 6, "mpiexec -n 768 --no-transfer --ppn 12 --cpu-bind=list:1-8:9-16:"),
-        ("tuolumne", 6, "flux run --verbose --nodes="),
+        ("tuolumne", 16, "flux run --verbose --nodes="),
     ];
     for (site, cells, words) in plans {
         let plan = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("env/plans/{site}.toml"));

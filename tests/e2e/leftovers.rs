@@ -68,7 +68,7 @@ fn a_run_removes_the_shared_memory_of_ranks_that_were_killed() {
     let run = "launchprobe run -n 1 --only --trials 1 --launcher local --no-trace -- ./app";
     sandbox
         .apart(&format!("touch /dev/shm/psm_old; {run}; left after"))
-        .prints("crashed")
+        .prints("ended with SIGKILL")
         .prints("after: dataset psm_old .");
 }
 

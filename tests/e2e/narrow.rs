@@ -139,7 +139,7 @@ fn narrows_the_files_of_an_install_without_changing_it() {
     sandbox
         .launchprobe("narrow run --for files")
         .exits(0)
-        .prints("It takes one file in place:")
+        .prints("It takes one file in its current place:")
         .prints("lib/libc3.so With only");
     assert_eq!(listing(), before);
 }

@@ -9,7 +9,7 @@ fn placed_jobs_name_a_bad_node_and_clear_a_node_whose_rank_fails() {
     sandbox.script("node", "#!/bin/sh\n[ $(hostname) != n3 ] || ! rm /tmp/flag 2>/dev/null || exit 1\n[ $(hostname) != n3 ] || touch /tmp/flag\n");
     sandbox.script("rank", "#!/bin/sh\n[ $SLURM_PROCID != $((SLURM_NTASKS - 1)) ]\n");
     let run = "launchprobe run --ranks-per-node 1 --only --cache warm";
-    let lines = format!("{run} -- $WORK/node; {run} --format json -- $WORK/rank >$WORK/rank.json");
+    let lines = format!("{run} --details -- $WORK/node; {run} --format json -- $WORK/rank >$WORK/rank.json");
     let Some(finished) = sandbox.on_cluster("", &lines) else { return };
     finished.prints("Fails only with node n3 in the job").prints("against 0 of").prints("to check the nodes");
     let rank = std::fs::read_to_string(sandbox.path("rank.json")).unwrap();

@@ -101,6 +101,6 @@ fn under_srun_neither_pass_on_nor_the_end_of_the_time_loses_anything() {
         sandbox.calm_waiting()
     );
     let Some(finished) = sandbox.on_cluster("", &lines) else { return };
-    finished.exits(2).prints("Its last launch had run for").prints("still in Barrier: rank 0 on n1").prints("pause");
+    finished.exits(2).prints("Its last launch had run for").prints("1 in Barrier").prints("Rank 1 on n2: at main");
     has_whole_trace(&serde_json::from_slice(&fs::read(sandbox.path("passed.json")).unwrap()).unwrap(), 2);
 }

@@ -83,7 +83,7 @@ fn an_anonymized_bundle_names_nobody_and_can_be_read_elsewhere() {
     let files = "README.txt journal.jsonl output output/0001.log output/0002.log output/discovery-1.log plan.toml \
                  report.html report.json report.md report.txt trials.csv";
     assert_eq!(sandbox.tree("launchprobe-bundle"), files.split(' ').map(std::path::PathBuf::from).collect::<Vec<_>>());
-    sandbox.shell("cd launchprobe-bundle && launchprobe report . | diff - report.txt").exits(0);
+    sandbox.shell("cd launchprobe-bundle && launchprobe report . --details | diff - report.txt").exits(0);
     sandbox.launchprobe("report launchprobe-bundle.tar.gz").exits(2).warns("tar xf");
 }
 

@@ -48,7 +48,7 @@ fn no_worker_is_left(sandbox: &Sandbox) {
 #[test]
 fn workers_are_ranks_with_phases_and_nothing_is_said_of_mpi() {
     let Some(sandbox) = sandbox() else { return };
-    let done = run(&sandbox, &format!("{ONCE} -- python3 train.py ddp")).exits(0).prints("torchrun");
+    let done = run(&sandbox, &format!("{ONCE} -- python3 train.py ddp")).exits(0).warns("torchrun");
     let report = stored(&sandbox);
     for phase in ["loading", "imports", "init", "first-collective", "workload"] {
         assert!(report["cells"][0]["phases"][phase].as_f64() > Some(0.0), "{phase}: {:#}", report["cells"]);
@@ -74,7 +74,7 @@ fn a_failed_import_and_a_wrong_interface_are_explained() {
     run(&sandbox, &format!("{ONCE} -- python3 train.py import")).exits(1).prints("missing-module").prints("rank 1 on");
     no_worker_is_left(&sandbox);
     let wrong = run(&sandbox, &format!("{ONCE} --only --try GLOO_SOCKET_IFNAME=none0 -- python3 train.py"));
-    wrong.exits(1).prints("wrong-interface").prints("in rendezvous");
+    wrong.exits(1).prints("wrong-interface").prints("in the rendezvous");
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn on_the_cluster_torchrun_runs_under_srun_whatever_port_is_in_use() {
     let lines = "srun --overlap -N1 -n1 -w n1 python3 -m http.server 29400 &>/dev/null &
         launchprobe run --launcher torchrun -n 3 --ranks-per-node 2 --max-launches 1 --cache warm --out $WORK/run -- python3 $WORK/train.py";
     let Some(done) = sandbox.on_cluster("", &with_torch(lines)) else { return };
-    done.exits(0).prints("under srun");
+    done.exits(0).warns("under srun");
     let ranks = stored(&sandbox)["startup"]["cells"][0]["ranks"].clone();
     assert_eq!(ranks.as_array().unwrap().iter().map(|rank| &rank["node"]).collect::<Vec<_>>(), ["n1", "n1", "n2"]);
 }
@@ -111,7 +111,7 @@ fn on_the_cluster_srun_python_shows_each_fault() {
         ("import", "missing-module"),
         ("race", "cache-race"),
         ("shared", "/mnt/shared/cache, is on a shared filesystem (moosefs)"),
-        ("interface", "in rendezvous"),
+        ("interface", "in the rendezvous"),
         ("port", "(rendezvous)"),
     ] {
         sandbox.shell(&format!("cat {name}")).prints(words);

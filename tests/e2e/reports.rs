@@ -22,8 +22,8 @@ fn failing_run() -> Sandbox {
 #[test]
 fn markdown_keeps_logs_paths_and_labels_as_text() {
     let sandbox = failing_run();
-    let parsed = sandbox
-        .shell("launchprobe report run --format markdown | cmark-gfm --unsafe -e table -e autolink -e strikethrough");
+    let both = "launchprobe report run --format markdown; launchprobe report run --format markdown --details";
+    let parsed = sandbox.shell(&format!("({both}) | cmark-gfm --unsafe -e table -e autolink -e strikethrough"));
     let parsed = parsed.exits(0).prints("<table>").prints("<td>@&lt;i&gt;*a*</td>");
     let parsed = parsed.prints("<td>FAULT='$(touch pwned) &lt;b&gt;|`id`'</td>");
     let parsed = parsed.prints("=error: &lt;script&gt;x&lt;/script&gt; ``` | [a](http://b) *c*");
@@ -51,7 +51,7 @@ fn csv_has_a_row_a_trial_and_no_formula() {
 #[test]
 fn the_rerun_line_launches_the_failed_cell_and_no_other_from_anywhere() {
     let sandbox = failing_run();
-    let report = sandbox.launchprobe("report run").exits(0).prints(r"Program: ./app 'it'\''s; a word'");
+    let report = sandbox.launchprobe("report run --details").exits(0).prints(r"Program: ./app 'it'\''s; a word'");
     let line = report.stdout.lines().find_map(|line| line.trim().strip_prefix("Rerun: ")).unwrap();
     std::fs::remove_file(sandbox.path("seen")).unwrap();
     sandbox.shell(&format!("cd / && {line}")).exits(1);
@@ -84,7 +84,7 @@ fn first_runs_and_searches_are_rendered_in_every_format() {
         report("csv").prints(trials).prints(",failed,1,");
         sandbox.launchprobe(&format!("report {dir} --bundle --anonymize")).exits(0);
     }
-    let line = sandbox.shell("launchprobe report first | sed -n 's/^ *Rerun: //p' | head -1").stdout;
+    let line = sandbox.shell("launchprobe report first --details | sed -n 's/^ *Rerun: //p' | head -1").stdout;
     assert!(line.contains("launchprobe firstrun"), "{line}");
     sandbox.shell(&line).exits(1);
     sandbox.launchprobe("run --resume first").exits(2).warns("cannot be resumed");
@@ -144,11 +144,11 @@ fn the_rerun_line_of_a_fresh_trial_in_place_adds_no_location() {
 fn a_run_that_was_moved_is_reported_where_it_is() {
     let sandbox = failing_run();
     sandbox
-        .shell("mv run moved && launchprobe report moved")
+        .shell("mv run moved && launchprobe report moved --details")
         .exits(0)
         .prints("Output: moved/output/")
         .prints("Run: moved");
-    sandbox.launchprobe("run --resume moved --yes").exits(1).prints("Run: moved");
+    sandbox.launchprobe("run --resume moved --details --yes").exits(1).prints("Run: moved");
 }
 
 #[test]

@@ -48,7 +48,8 @@ fn a_warning_that_passing_cells_print_too_is_no_likely_cause() {
     let warning = "echo 'mmap: No space left on device while creating /dev/shm/vader_segment.1' >&2";
     sandbox.script("app", &format!("#!/bin/sh\n{warning}\ncase $0 in */bad/*) exit 1; esac\n"));
     sandbox.dir("bad");
-    let run = sandbox.launchprobe("run --launcher local -n 1 --at bad --trials 4 --no-trace --out run -- ./app");
+    let run =
+        sandbox.launchprobe("run --launcher local -n 1 --at bad --trials 4 --no-trace --details --out run -- ./app");
     assert!(!run.stdout.contains("Likely cause"), "{run}");
     run.exits(1).prints("Seen as often where nothing fails:").prints("(shm-space)");
 }
@@ -58,7 +59,7 @@ fn an_open_question_ends_with_the_command_that_settles_it() {
     let sandbox = Sandbox::new();
     sandbox.script("app", "#!/bin/sh\ntest -z \"$BAD\"\n");
     let run = sandbox.launchprobe("run --launcher local -n 1 --try BAD=1 --trials 2 --no-trace --out run -- ./app");
-    let next = run.stdout.lines().last().and_then(|line| line.strip_prefix("Next: launchprobe ")).unwrap_or("");
+    let next = run.stdout.lines().find_map(|line| line.trim().strip_prefix("launchprobe ")).unwrap_or("");
     assert!(run.stdout.starts_with("Inconclusive") && next.contains("--trials"), "{run}");
     sandbox.launchprobe(next).exits(1).prints("Fails only with `BAD=1`");
 }
@@ -72,7 +73,7 @@ fn names_the_location_under_which_a_program_aborts_and_reprints_the_report() {
         "run --at 'a=bon répertoire' --at 'b={bad}' -n 2 --out 'le run' -- 'mes outils/pické' abort 'under={bad}'",
         bad = bad.display()
     ));
-    let run = run.exits(1).warns("rewrite its outputs").prints("Next: launchprobe narrow 'le run'");
+    let run = run.exits(1).warns("rewrite its outputs").prints("launchprobe narrow 'le run' --for files");
     assert!(run.stdout.starts_with("Fails only when installed on b"), "{run}");
     assert_eq!(sandbox.launchprobe("report 'le run'").exits(0).stdout, run.stdout);
 
@@ -155,7 +156,7 @@ fn a_program_that_cannot_be_executed_is_not_started() {
     let sandbox = Sandbox::new();
     sandbox.script("app", "#!/no/such/interpreter\n");
     let run = sandbox.launchprobe("run --launcher local -n 2 --cache warm,cold --trials 1 -- ./app");
-    run.exits(1).prints("not-started").prints("cannot execute");
+    run.exits(1).prints("Does not start").prints("cannot execute");
 }
 
 #[test]

@@ -207,5 +207,5 @@ fn a_hung_trial_of_run_has_the_same_python_frames() {
     with_blocked_import(&sandbox);
     let run = "run --launcher local -n 1 --only --cache warm --no-discover --trials 1 --timeout 8s";
     let run = sandbox.launchprobe(&format!("{run} -- /usr/bin/python3 -c 'import mesh'")).exits(1);
-    run.prints("work/pipe (").prints("Importing mesh.").prints("<module> (mesh.py:3)");
+    run.prints("work/pipe (").prints("importing mesh").prints("<module> (mesh.py:3)");
 }

@@ -65,7 +65,7 @@ fn what_is_slow_in_one_rank_is_named_though_that_rank_sends_no_list() {
     for slow in [named(&cell["libraries"], "name", "libslow.so"), named(&cell["imports"], "package", "sleepy")] {
         assert_eq!(slow["stands_out"], serde_json::json!({"rank": 1, "others_s": 0.0}), "{slow}");
     }
-    sandbox.launchprobe("report run").prints("stands out in").prints("rank 1 (others 0");
+    sandbox.launchprobe("report run --details").prints("stands out in").prints("rank 1 (others 0");
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn the_text_names_the_slow_library_the_gap_and_the_growth() {
     sandbox.compile("cc", "slow_constructor.c", "libslow.so", &LIBRARY);
     let preload = format!("LD_PRELOAD={}", sandbox.path("libslow.so").display());
     sandbox
-        .launchprobe(&format!("run --launcher local -n 1,2 --cache warm --trials 3 --try {preload} -- true"))
+        .launchprobe(&format!("run --launcher local -n 1,2 --cache warm --trials 3 --try {preload} --details -- true"))
         .exits(0)
         .prints("The gap is in loading")
         .prints("libslow.so alone takes")
@@ -113,7 +113,7 @@ fn failed_attempts_equal_ld_debugs_and_the_idle_entries_are_named() {
         );
     }
     let advice = named(&cell["advice"], "id", "library-path")["text"].as_str().unwrap();
-    let expected = "LD_LIBRARY_PATH entries 1 to 14 served nothing and cost";
+    let expected = "LD_LIBRARY_PATH entries 1 to 14 held no library and cost";
     assert!(advice.starts_with(expected), "{advice}");
 
     // Open MPI's launcher can put entries of its own first.

@@ -117,7 +117,7 @@ fn hangs_and_crashes_are_counted_apart() {
 #[test]
 fn a_run_in_which_everything_fails_stops_early_and_names_no_factor() {
     let analysis = crashes(&[2, 2], None, |_, _| true);
-    says(&analysis, "Fails in every cell alike: 20 of 20.");
+    says(&analysis, "Fails in every set-up alike: 20 of 20.");
     assert_eq!(serde_json::to_value(&analysis).unwrap()["findings"][0]["when"], json!({}));
 }
 
@@ -125,7 +125,7 @@ fn a_run_in_which_everything_fails_stops_early_and_names_no_factor() {
 fn the_smallest_runs_claim_no_more_than_they_show() {
     says(&crashes(&[1], Some(1), |_, _| false), "No failure in 1 trial. One trial shows that it can work");
     says(&crashes(&[1], Some(1), |_, _| true), "Fails in the only trial.");
-    says(&crashes(&[1], None, |_, _| false), "No failure in 5 trials. That rules out a failure rate above 52%");
+    says(&crashes(&[1], None, |_, _| false), "No failure in 5 trials. A fault that strikes under 52%");
     says(&crashes(&[1], None, |_, trial| trial.number % 2 == 0), "Fails in 2 of 5 trials, a rate of 5% to 85%");
     assert_eq!(analyse(&design(&[2]), &[]).verdict, Verdict::Unmeasured);
 }
@@ -222,7 +222,7 @@ fn a_bad_node_is_told_from_a_size_and_from_a_rank() {
         count("Hangs only with node n2 in the job", &|nodes| only_if(nodes.contains(&2), Outcome::Hung, None)),
         count("Fails only with node n2 in the job", &|nodes| only_if(nodes.contains(&2), Outcome::Crashed, Some(2))),
         count("Fails only at 4 ranks", &|nodes| last_rank(nodes, nodes.len() == 4)),
-        count("Fails in every cell alike", &|nodes| last_rank(nodes, true)),
+        count("Fails in every set-up alike", &|nodes| last_rank(nodes, true)),
     ];
     assert!(counts.iter().all(|&right| right >= 38), "{counts:?}");
 }

@@ -7,7 +7,7 @@ use crate::support::{Finished, Sandbox};
 /// The first failed trial of a round on three ranks, and the report as text.
 fn failed_trial(sandbox: &Sandbox, options: &str) -> (Value, Finished) {
     let report = sandbox.launchprobe(&format!("run -n 3 --trials 1 --out run --format json {options}")).exits(1).json();
-    (report["failed_trials"][0].clone(), sandbox.launchprobe("report run").exits(0))
+    (report["failed_trials"][0].clone(), sandbox.launchprobe("report run --details").exits(0))
 }
 
 fn group_of_rank_1(trial: &Value) -> &Value {
@@ -84,6 +84,7 @@ fn a_hang_in_a_users_program_gives_each_groups_state_and_stack() {
     assert!(sleeper["stack"][0].as_str().is_some_and(|frame| frame.contains("pause")), "{trial:#}");
     let text = text.prints("State: sleeping, kernel wait channel");
     text.prints("2 ranks in Allreduce, 1 in workload").prints("MPI_Allreduce").prints("main (stray)");
+    sandbox.launchprobe("report run").prints("Rank 1 on").prints(": at main (stray).");
 }
 
 #[test]
@@ -95,7 +96,7 @@ fn a_flood_fills_neither_the_disk_nor_the_drivers_memory() {
     let run =
         "launchprobe run --launcher local -n 1 --no-discover --no-in-place --at . --trials 1 --out run -- ./flood";
     // The limit counts whole stacks, and the number of threads depends on the machine's load.
-    sandbox.shell(&format!("ulimit -d 40000; RUST_MIN_STACK=262144 {run}")).exits(1).prints("1 failed");
+    sandbox.shell(&format!("ulimit -d 40000; RUST_MIN_STACK=262144 {run}")).exits(1).prints("Fails in the only trial");
     let kilobytes: u64 = sandbox.shell("du -sk run | cut -f1").stdout.trim().parse().unwrap();
     assert!(kilobytes < 2000, "{kilobytes} KB");
 }

@@ -14,7 +14,7 @@ fn depends_on(report: &Value) -> &Value {
 }
 
 fn as_text(sandbox: &Sandbox) -> Finished {
-    sandbox.launchprobe("report run").exits(0)
+    sandbox.launchprobe("report run --details").exits(0)
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn every_workload_passes_across_nodes() {
 
 #[test]
 fn open_mpi_crashes_in_a_wide_compare_and_swap_and_the_report_says_so() {
-    let args = "run -n 2 --workload rma:only=cas64+allocate,rma:only=cas+allocate:iterations=1 --trials 1";
+    let args = "run -n 2 --workload rma:only=cas64+allocate,rma:only=cas+allocate:iterations=1 --trials 1 --details";
     let run = Sandbox::new().launchprobe(args).exits(1).prints("1 crashed").prints("0/1");
     run.prints("failed in Compare_and_swap (post/start, Win_allocate) of 8 bytes, iteration 1");
 }

@@ -68,7 +68,7 @@ fn a_gap_is_laid_to_the_phase_that_the_others_waited_for() {
     assert_eq!(focus.phases[0].nodes.as_ref().unwrap().always_slowest.as_deref(), Some("n1"));
     assert_eq!(focus.advice.iter().map(|advice| advice.id).collect::<Vec<_>>(), ["shared-filesystem", "library-path"]);
     let expected =
-        "LD_LIBRARY_PATH entries 1 to 14 served nothing and cost 1,120 failed opens a rank (14.0 ms; 71,680 ";
+        "LD_LIBRARY_PATH entries 1 to 14 held no library and cost 1,120 failed opens a rank (14.0 ms; 71,680 ";
     assert!(focus.advice[1].text.starts_with(expected), "{}", focus.advice[1].text);
 }
 

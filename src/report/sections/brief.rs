@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{actions, narrow_words};
+use super::{actions, caveats, narrow_words};
 use crate::analysis::covers;
 use crate::journal::run::Run;
 use crate::model::factor::{Factor, IN_PLACE, varied};
@@ -15,7 +15,8 @@ use crate::report::summary::Summary;
 
 const SHOWN_CELLS: usize = 8;
 const SHOWN_ERRORS: usize = 2;
-const SHOWN_WARNINGS: usize = 1;
+const SHOWN_WARNINGS: usize = 2;
+const SHOWN_CHANGES: usize = 2;
 /// A warning that lists files goes on for hundreds of characters.
 const LONGEST_WARNING: usize = 200;
 const JOB_IDS: [&str; 4] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"];
@@ -50,6 +51,12 @@ pub(crate) fn answer(page: &mut Page, summary: &Summary) {
     searches(page, summary);
     if let Some(cause) = summary.likely_cause() {
         page.prose(0, &format!("Likely cause: {} ({}).", cause.title, cause.id));
+    } else if let Some(cause) = summary.causes.first().filter(|_| summary.failed_trials.is_empty()) {
+        page.prose(0, &format!("The error lines point to: {} ({}).", cause.title, cause.id));
+    }
+    if let Some(first_run) = summary.first_run.as_ref().filter(|_| !summary.failed_trials.is_empty()) {
+        let changes = first_run.changes.iter().chain(&first_run.changes_since_boot).take(SHOWN_CHANGES);
+        changes.for_each(|change| page.prose(0, &format!("Changed on {}: {}.", change.nodes, change.what)));
     }
     let is_explained = |trial: &&&Trial| {
         let cell = summary.source.plan.cells.get(trial.cell);
@@ -57,6 +64,8 @@ pub(crate) fn answer(page: &mut Page, summary: &Summary) {
     };
     if let Some(trial) = summary.failed_trials.iter().find(is_explained).or(summary.failed_trials.first()) {
         evidence(page, summary, trial);
+    } else if let Some(cut_short) = summary.cut_short {
+        odd_ranks(page, &cut_short.launch);
     }
 }
 
@@ -81,6 +90,7 @@ fn evidence(page: &mut Page, summary: &Summary, trial: &Trial) {
     let aside = if is_elsewhere { " That rank only noticed the fault first." } else { "" };
     let place = place.map(|place| format!(", in {place}")).unwrap_or_default();
     page.prose(0, &format!("In trial {}, {what}{place}.{aside}", trial.number));
+    odd_ranks(page, trial);
     let of_cause = summary.likely_cause().and_then(|cause| seen.causes.iter().find(|seen| seen.id == cause.id));
     // The line after this one of Python's says what went wrong.
     let errors = seen.errors.iter().filter(|line| !line.ends_with("Traceback (most recent call last):"));
@@ -90,6 +100,31 @@ fn evidence(page: &mut Page, summary: &Summary, trial: &Trial) {
         lines.push(&cause.evidence);
     }
     lines.into_iter().for_each(|line| page.verbatim(1, &format!("| {line}")));
+}
+
+/// Where the ranks of a hang are for which the others probably wait: those blocked on a file, or else the fewest.
+fn odd_ranks(page: &mut Page, trial: &Trial) {
+    let stuck = trial.seen.groups.iter().filter(|group| group.fate == Fate::Stuck);
+    let stuck = stuck.filter_map(|group| Some((group, group.stuck.as_ref()?)));
+    let Some((group, stuck)) =
+        stuck.min_by_key(|(group, it)| (it.blocked_on.is_none(), it.call().is_some(), group.count))
+    else {
+        return;
+    };
+    let filesystem = stuck.filesystem.as_deref().unwrap_or("unknown");
+    // The innermost frames are in the C library or in MPI.
+    let own = stuck.stack.iter().find(|frame| !frame.contains(".so"));
+    let parts = [
+        stuck.blocked_on.as_ref().map(|path| format!("blocked on {path} ({filesystem})")),
+        stuck.importing.as_ref().map(|module| format!("importing {module}")),
+        stuck.call().map(|call| format!("in {call}")),
+        own.filter(|_| stuck.operation.is_none()).map(|frame| format!("at {frame}")),
+    ];
+    let parts: Vec<String> = parts.into_iter().flatten().collect();
+    if !parts.is_empty() {
+        let who = if group.count == 1 { "Rank" } else { "Ranks" };
+        page.prose(0, &format!("{who} {} on {}: {}.", group.ranks, group.nodes, parts.join(", ")));
+    }
 }
 
 fn heading(factor: Factor) -> &'static str {
@@ -148,16 +183,13 @@ pub(crate) fn table(page: &mut Page, summary: &Summary) {
     }
 }
 
-/// Only the run's own, which can be about the user's files. The other notes qualify figures that are not shown here.
 fn warnings(page: &mut Page, summary: &Summary) {
-    let own = &summary.source.warnings;
-    // What happened to the user's files is noted last.
-    for warning in own.iter().rev().take(SHOWN_WARNINGS) {
-        let line = warning.lines().next().unwrap_or_default();
-        let clipped =
-            line.char_indices().nth(LONGEST_WARNING).map_or(line.to_owned(), |(end, _)| format!("{}…", &line[..end]));
-        let more = own.len() - SHOWN_WARNINGS;
-        let more = if more > 0 { format!(" (--details has {})", counted(more, "more warning")) } else { String::new() };
-        page.prose(0, &format!("Warning: {clipped}{more}"));
+    let pressing = caveats::pressing(summary.source, &summary.cells);
+    for (index, warning) in pressing.iter().take(SHOWN_WARNINGS).enumerate() {
+        let line = warning.split('\n').map(str::trim).collect::<Vec<_>>().join(" ");
+        let clipped = line.char_indices().nth(LONGEST_WARNING).map(|(end, _)| format!("{}…", &line[..end]));
+        let more = pressing.len().saturating_sub(SHOWN_WARNINGS);
+        let more = (more > 0 && index + 1 == SHOWN_WARNINGS).then(|| format!(" (--details has {more} more)"));
+        page.prose(0, &format!("Warning: {}{}", clipped.unwrap_or(line), more.unwrap_or_default()));
     }
 }

@@ -212,13 +212,25 @@ pub(crate) fn warnings(run: &Run, cells: &[CellReport]) -> Vec<String> {
         let missing = location.abilities.iter().filter_map(|ability| Some((&ability.name, ability.error.as_ref()?)));
         warnings.extend(missing.map(|(name, error)| format!("On {}, {name} does not work: {error}.", location.name)));
     }
-    let notes: BTreeSet<&String> = run.trials.iter().flat_map(|trial| &trial.seen.notes).collect();
-    warnings.extend(notes.into_iter().cloned());
+    warnings.extend(trials_notes(run));
     let lost = run.trials.iter().fold(0u64, |sum, trial| sum.saturating_add(trial.seen.lost_records));
     if lost > 0 {
         warnings.push(format!("{} from the ranks did not arrive, so some times are missing.", counted(lost, "record")));
     }
     warnings
+}
+
+/// The warnings for a short report, the gravest first. The others qualify figures that such a report does not show.
+pub(crate) fn pressing(run: &Run, cells: &[CellReport]) -> Vec<String> {
+    let leaks = if cells.iter().any(|cell| cell.major_leak) { leaks(cells) } else { Vec::new() };
+    let file_cache = file_cache(run).filter(|sentence| !untested(run, cells).contains(sentence));
+    // What happened to the user's files is noted last.
+    let mut own = run.warnings.iter().rev().cloned();
+    own.next().into_iter().chain(leaks).chain(file_cache).chain(trials_notes(run)).chain(own).collect()
+}
+
+fn trials_notes(run: &Run) -> BTreeSet<String> {
+    run.trials.iter().flat_map(|trial| &trial.seen.notes).cloned().collect()
 }
 
 fn leaks(cells: &[CellReport]) -> Vec<String> {
