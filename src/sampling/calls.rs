@@ -18,7 +18,8 @@ const RUNTIMES: [&str; 12] = [
     "python",
     "[vdso]",
 ];
-const PYTORCH_COLLECTIVES: [&str; 2] = ["distributed/distributed_c10d.py", "distributed/c10d_logger.py"];
+const PYTORCH_COLLECTIVES: &str = "distributed/distributed_c10d.py";
+const PYTORCH_DECORATORS: &str = "distributed/c10d_logger.py";
 
 fn object_name(frame: &Frame) -> &str {
     frame.object.as_deref().and_then(|path| path.rsplit('/').next()).unwrap_or_default()
@@ -38,14 +39,14 @@ fn mpi_function(frame: &Frame) -> Option<String> {
 
 /// The call, and the index of its outermost frame.
 pub(super) fn communication(frames: &[Frame]) -> Option<(String, usize)> {
-    let is_pytorch =
-        |frame: &Frame| PYTORCH_COLLECTIVES.iter().any(|end| frame.file.as_ref().is_some_and(|it| it.ends_with(end)));
+    let is_in = |frame: &Frame, end: &str| frame.file.as_ref().is_some_and(|file| file.ends_with(end));
     let name = |frame: &Frame| {
-        let is_other = frame.function.starts_with("nccl") || is_pytorch(frame) && frame.function != "wrapper";
+        let is_other = frame.function.starts_with("nccl") || is_in(frame, PYTORCH_COLLECTIVES);
         mpi_function(frame).or_else(|| is_other.then(|| frame.function.clone()))
     };
-    let is_inside =
-        |frame: &Frame| name(frame).is_some() || is_pytorch(frame) || mpi::is_mpi(object_name(frame).as_ref());
+    let is_inside = |frame: &Frame| {
+        name(frame).is_some() || is_in(frame, PYTORCH_DECORATORS) || mpi::is_mpi(object_name(frame).as_ref())
+    };
     let outermost = frames.iter().rposition(is_inside)?;
     // Where a function has jumped to another and left no frame, the library alone is known.
     Some((frames[..=outermost].iter().rev().find_map(name).unwrap_or("MPI".into()), outermost))
@@ -86,5 +87,20 @@ mod tests {
         }
         assert_eq!(communication(&frames(&[("??", "libmpi.so.12"), ("main", "app")])), Some(("MPI".into(), 0)));
         assert_eq!(communication(&frames(&[("read", "libc.so.6"), ("mpi_setup_", "app")])), None);
+    }
+
+    #[test]
+    fn pytorchs_decorators_are_inside_the_call_and_do_not_name_it() {
+        let stack = [
+            ("all_reduce", "torch/distributed/distributed_c10d.py"),
+            ("_exception_logger.<locals>.wrapper", "torch/distributed/c10d_logger.py"),
+            ("<module>", "train.py"),
+        ]
+        .map(|(function, file)| Frame {
+            function: function.into(),
+            file: Some(file.into()),
+            ..Frame::default()
+        });
+        assert_eq!(communication(&stack), Some(("all_reduce".into(), 1)));
     }
 }

@@ -99,7 +99,7 @@ fn on_the_cluster_srun_python_shows_each_fault() {
         run skip --timeout 30s -- $WORK/ranked python3 train.py skip
         run import -- python3 train.py import
         run race -- python3 train.py race
-        TORCH_EXTENSIONS_DIR=$PWD/cache run shared -- python3 train.py extension
+        TORCH_EXTENSIONS_DIR=$PWD/cache run shared --details -- python3 train.py extension
         run interface --only --try GLOO_SOCKET_IFNAME=lo -- python3 train.py
         srun --overlap -N1 -n1 -w n1 python3 -m http.server 29500 &>/dev/null &
         until (: </dev/tcp/n1/29500) 2>/dev/null; do sleep 0.1; done
