@@ -63,13 +63,16 @@ pub(crate) fn cures_on(id: &str, stack: &Stack, cases: &[&str]) -> Vec<Vec<(Stri
     changes.into_iter().flatten().map(Change::settings).filter(|settings| !settings.is_empty()).collect()
 }
 
-/// What the catalogue says that these settings cost or break.
+/// What the catalogue says that these settings cost or break, with no sentence twice.
 pub(crate) fn costs<'a>(settings: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<&'static str> {
     let mut costs = Vec::new();
     for (name, value) in settings {
         let sets_it = |change: &&Change| change.settings().iter().any(|own| own.0 == name && own.1 == value);
         let change = all().iter().flat_map(|cause| &cause.change).find(sets_it);
-        costs.extend(change.and_then(|change| change.cost.as_deref()).filter(|cost| !costs.contains(cost)));
+        let cost = change.and_then(|change| change.cost.as_deref()).unwrap_or_default();
+        for sentence in cost.split_inclusive(". ").map(str::trim_end) {
+            costs.extend(Some(sentence).filter(|sentence| !costs.contains(sentence)));
+        }
     }
     costs
 }

@@ -219,7 +219,8 @@ fn a_fresh_cache_does_not_take_a_locations_blame() {
     sandbox.script("app", "#!/bin/sh\ncase $0 in */bad/*) exit 3 ;; esac\n");
     sandbox.dir("bad");
     let run = sandbox.launchprobe("run --launcher local -n 1 --at bad --cache fresh --format json -- ./app");
-    let report = run.exits(1).prints("On in-place, nothing is copied, so fresh trials ran cold").json();
+    let report =
+        run.exits(1).prints("On the original's filesystem, nothing is copied, so fresh trials ran cold").json();
     assert_eq!(failure_findings(&report), [&json!({"location": ["bad"]})]);
 }
 

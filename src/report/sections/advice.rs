@@ -37,8 +37,7 @@ pub(crate) fn first_change(
         (Stack { mpi, launcher, ..diagnosis.stack.clone() }, diagnosis.suspect(id).map(|it| &it.cases[..]));
     let change = *causes::find(id)?.changes(&stack, cases.unwrap_or_default()).first()?;
     let settings = Some(change.settings()).filter(|settings| !settings.is_empty());
-    let who = Some(audience(change, &stack)).filter(|who| !who.is_empty());
-    let text = who.map_or(change.text.to_string(), |who| format!("Try{who}: {}", change.text));
+    let text = format!("Try{}: {}", audience(change, &stack), change.text);
     Some((text, settings.map(|settings| command(None, &settings))))
 }
 

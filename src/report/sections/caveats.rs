@@ -191,7 +191,7 @@ pub(crate) fn warnings(run: &Run, cells: &[CellReport]) -> Vec<String> {
         (CacheState::Impossible, "the filesystem is memory, so the files stayed cached in the cold trials too"),
         (
             CacheState::Unverifiable,
-            "whether the files left the cache before a cold trial cannot be measured, as for other users' files",
+            "cold trials may have been warm: the kernel does not say whether these files left its cache",
         ),
         (CacheState::Partial, "some files stayed cached in the cold trials, such as those that another process uses"),
     ];
@@ -265,5 +265,6 @@ fn locations(cells: &[CellReport], select: impl Fn(&CellReport) -> bool) -> Opti
     let mut seen = BTreeSet::new();
     let names: Vec<&str> =
         cells.iter().filter(|cell| select(cell)).map(location).filter(|name| seen.insert(*name)).collect();
-    (!names.is_empty()).then(|| names.join(", "))
+    let names = names.into_iter().map(|name| if name == IN_PLACE { "the original's filesystem" } else { name });
+    Some(names.collect::<Vec<_>>().join(", ")).filter(|names| !names.is_empty())
 }
