@@ -31,10 +31,9 @@ fn on_nfs_a_cold_trial_crosses_the_network_and_a_stale_handle_is_named() {
     let run = stored(&sandbox, "run.json");
     let filesystem = run["locations"].to_string();
     assert!(["\"kind\":\"nfs\"", "vers=4.2", "hard"].iter().all(|fact| filesystem.contains(fact)), "{filesystem}");
-    let trial = |cell: usize| run["trials"].as_array().unwrap().iter().find(|trial| trial["cell"] == cell).unwrap();
-    let counted = |cell, name: &str| trial(cell)["seen"]["counters"][name].as_u64().unwrap_or(0);
+    let counted = |cell: usize, name: &str| run["cells"][cell]["counters"][name].as_f64().unwrap_or(0.0) as u64;
     let size = std::fs::metadata("/bin/true").unwrap().len();
-    assert_eq!(trial(0)["seen"]["cache"], "verified");
+    assert_eq!(run["cells"][0]["cache_state"], "verified");
     assert!(counted(0, "nfs.server_read_bytes") >= size / 2 && counted(0, "net.rx_bytes") >= size / 2, "{run:#}");
     assert_eq!(counted(1, "nfs.server_read_bytes"), 0);
 }
@@ -63,5 +62,5 @@ fn over_verbs_the_workloads_pass_and_a_low_locked_memory_limit_is_found_and_cure
     let low = stored(&sandbox, "low.json");
     assert_eq!(low["causes"][0]["id"], "memory-registration", "{low:#}");
     let cure = stored(&sandbox, "cure.json");
-    assert!(cure["headline"].as_str().is_some_and(|headline| headline.contains("cure")), "{cure:#}");
+    assert!(cure["cure"]["env"].as_object().is_some_and(|env| !env.is_empty()), "{cure:#}");
 }
