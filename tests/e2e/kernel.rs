@@ -47,13 +47,14 @@ fn over_verbs_the_workloads_pass_and_a_low_locked_memory_limit_is_found_and_cure
         "{USER}; for module in dummy crc32_generic rdma_rxe rdma_ucm; do modprobe $module; done
         ip link add d0 type dummy; ip address add 10.79.0.1/24 dev d0; ip link set d0 up
         rdma link add rxe0 type rxe netdev d0; chmod 666 /dev/infiniband/*; ulimit -l unlimited
-        export UCX_TLS=rc,self UCX_NET_DEVICES=rxe0:1 MPIR_CVAR_NOLOCAL=1
-        run='launchprobe run --launcher hydra -n 2 --storm none --no-discover --cache warm --timeout 100s --format json'
+        # With its default, the IPv4 address, UCX drops the datagrams that soft RoCE loops back.
+        export UCX_IB_GID_INDEX=0 UCX_TLS=rc,self UCX_NET_DEVICES=rxe0:1 MPIR_CVAR_NOLOCAL=1
+        run='launchprobe run --launcher hydra -n 2 --storm none --no-discover --cache warm --format json'
         few=iterations=2:sizes=8B+64KiB
-        user $run --trials 1 --workload gather:$few,collectives:$few,fork:$few >passes.json
+        user $run --timeout 60s --trials 1 --workload gather:$few,collectives:$few,fork:$few >passes.json
         rdma statistic show link rxe0/1 >sent
-        ulimit -S -l 64
-        user $run --trials 2 --only --workload none --out low >low.json
+        ulimit -S -l 64; unset UCX_TLS UCX_NET_DEVICES MPIR_CVAR_NOLOCAL
+        user $run --timeout 15s --trials 2 --only --workload gather:$few --out low >low.json
         user launchprobe narrow low --for cure --format json >cure.json"
     );
     let Some(finished) = sandbox.in_vm(&lines) else { return };
@@ -62,5 +63,5 @@ fn over_verbs_the_workloads_pass_and_a_low_locked_memory_limit_is_found_and_cure
     let low = stored(&sandbox, "low.json");
     assert_eq!(low["causes"][0]["id"], "memory-registration", "{low:#}");
     let cure = stored(&sandbox, "cure.json");
-    assert!(cure["cure"]["env"].as_object().is_some_and(|env| !env.is_empty()), "{cure:#}");
+    assert_eq!(cure["cure"]["env"]["UCX_TLS"], "^ib", "{cure:#}");
 }
