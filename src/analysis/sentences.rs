@@ -58,10 +58,7 @@ fn healthy(tried: &[&CellSummary]) -> String {
     match (tried.len(), fewest) {
         (1, 1) => format!("{start} One trial shows that it can work, not how often it does."),
         (_, 1) => format!("{start} One trial of a set-up shows that it can work, not how often it does."),
-        _ => format!(
-            "{start} A fault that strikes under {} of a set-up's launches could still be missed.",
-            above(fewest)
-        ),
+        _ => format!("{start} A fault in fewer than {} of a set-up's launches could still be missed.", above(fewest)),
     }
 }
 
@@ -175,7 +172,7 @@ fn slowdown(slowdown: &Slowdown, phrases: &Phrases) -> String {
     let Slowdown { when, against, node, ratio, low, high, slow_s, fast_s, phase } = slowdown;
     let times = |ratio: f64| if ratio < 9.995 { format!("{ratio:.2}") } else { format!("{ratio:.0}") };
     let how_much = format!(
-        "{} against {}, {} times as long (95% interval {} to {})",
+        "{} against {}, and round by round {} times as long (95% interval {} to {})",
         seconds(*slow_s),
         seconds(*fast_s),
         times(*ratio),

@@ -49,7 +49,8 @@ pub fn execute(args: Args) -> Result<Exit> {
         (None, None) => Job::here(None),
     }?;
     let mut record = Record::new(&[], job.allocation());
-    let snapshots = job.look("on request")?.into_iter().map(|snapshot| Entry::Snapshot(Box::new(snapshot)));
+    let reason = job.allocation().map_or("by stacks".into(), |job| format!("in job {}", job.job_id));
+    let snapshots = job.look(&reason)?.into_iter().map(|snapshot| Entry::Snapshot(Box::new(snapshot)));
     snapshots.chain([Entry::Ended(Ending::Complete)]).try_for_each(|entry| record.add(entry))?;
     // What was seen is printed even if it cannot be stored.
     let stored = args.out.map(|out| record.store_in(Some(&out))).transpose();

@@ -175,7 +175,7 @@ impl fmt::Display for Denial {
         match self.errno.map(Errno::from_raw) {
             Some(errno) => write!(f, "{} fails with {errno:?} ({})", self.mechanism, errno.desc())?,
             None if self.reasons.contains(&Reason::Seccomp) => write!(f, "{} kills the caller", self.mechanism)?,
-            None => write!(f, "{} reaches something other than the peer", self.mechanism)?,
+            None => write!(f, "{} does not reach the other rank's memory", self.mechanism)?,
         }
         let reasons: Vec<String> = self.reasons.iter().map(Reason::to_string).collect();
         if reasons.is_empty() {

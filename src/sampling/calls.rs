@@ -3,8 +3,8 @@
 use crate::binary::mpi;
 use crate::model::snapshot::Frame;
 
-/// How the names of libraries begin that are the system's or a language's, and so never the program.
-const RUNTIMES: [&str; 12] = [
+/// How the names of libraries begin that are the system's, a language's or launchprobe's, and so never the program.
+const RUNTIMES: [&str; 13] = [
     "libc.",
     "libc-",
     "libpthread",
@@ -17,6 +17,7 @@ const RUNTIMES: [&str; 12] = [
     "libpython",
     "python",
     "[vdso]",
+    "memfd:launchprobe-trace",
 ];
 const PYTORCH_COLLECTIVES: &str = "distributed/distributed_c10d.py";
 const PYTORCH_DECORATORS: &str = "distributed/c10d_logger.py";
@@ -87,6 +88,12 @@ mod tests {
         }
         assert_eq!(communication(&frames(&[("??", "libmpi.so.12"), ("main", "app")])), Some(("MPI".into(), 0)));
         assert_eq!(communication(&frames(&[("read", "libc.so.6"), ("mpi_setup_", "app")])), None);
+    }
+
+    #[test]
+    fn the_tracers_wrapper_is_not_the_caller() {
+        let stack = frames(&[("??", "memfd:launchprobe-trace (deleted)"), ("??", "app")]);
+        assert_eq!(caller(&stack), Some(&stack[1]));
     }
 
     #[test]

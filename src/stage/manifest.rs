@@ -242,8 +242,8 @@ fn warnings(selection: &Selection, parts: &Parts, links: &Links) -> Vec<String> 
     let private: Vec<_> = private.map(|(path, _)| path).filter(|path| !is_code(path)).collect();
     if let Some(first) = private.first().filter(|_| selection.request.kept.is_some()) {
         warnings.push(format!(
-            "The copy has its own of {} beside the code, such as {}. What a program writes there by its own path stays \
-             in the copy. An --exclude pattern leaves an output where it is.",
+            "This matters only if your program writes beside its own code: {} there, such as {}, went into the copy, \
+             and changes to them stay in the copy. Name such an output with --exclude.",
             counted(private.len(), "file"),
             first.display()
         ));
@@ -253,8 +253,8 @@ fn warnings(selection: &Selection, parts: &Parts, links: &Links) -> Vec<String> 
     let linked: Vec<_> = links.own.iter().filter(|path| !is_argument(path)).collect();
     if let Some(first) = linked.first().filter(|_| selection.request.kept.is_some()) {
         warnings.push(format!(
-            "The copy links to the original for {} that you can write, such as {}. A program that changes them through \
-             'start' changes the originals. --whole and --ship give the copy its own.",
+            "This matters only if your program changes its own install: the copy has links for {}, such as {}, and a \
+             write through a link changes the original. --whole or --ship copies them.",
             counted(linked.len(), "unused path"),
             first.display()
         ));

@@ -99,6 +99,17 @@ fn bubblewraps_private_shm_and_ipc_are_told_apart() {
 }
 
 #[test]
+fn no_variables_are_advised_that_leave_mpich_only_tcp() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("mpicc.mpich", "ring.c", "ring", &[]);
+    let doctor = "doctor --wrap 'bwrap --dev-bind / / --proc /proc --unshare-ipc --unshare-pid'";
+    let advised =
+        sandbox.launchprobe(&format!("{doctor} -- ./ring")).exits(1).prints("Every failed check must be cured");
+    assert!(!advised.stdout.contains("UCX_TLS"), "{advised}");
+    sandbox.launchprobe(&format!("{doctor} --try UCX_TLS=tcp,self -- ./ring")).prints("leave only TCP");
+}
+
+#[test]
 fn an_undumpable_rank_is_not_blamed_on_a_namespace() {
     let sandbox = Sandbox::new();
     sandbox.compile("cc", "undumpable.c", "undumpable.so", &["-shared", "-fPIC"]);

@@ -125,7 +125,7 @@ fn a_run_in_which_everything_fails_stops_early_and_names_no_factor() {
 fn the_smallest_runs_claim_no_more_than_they_show() {
     says(&crashes(&[1], Some(1), |_, _| false), "No failure in 1 trial. One trial shows that it can work");
     says(&crashes(&[1], Some(1), |_, _| true), "Fails in the only trial.");
-    says(&crashes(&[1], None, |_, _| false), "No failure in 5 trials. A fault that strikes under 52%");
+    says(&crashes(&[1], None, |_, _| false), "No failure in 5 trials. A fault in fewer than 52%");
     says(&crashes(&[1], None, |_, trial| trial.number % 2 == 0), "Fails in 2 of 5 trials, a rate of 5% to 85%");
     assert_eq!(analyse(&design(&[2]), &[]).verdict, Verdict::Unmeasured);
 }

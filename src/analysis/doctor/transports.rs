@@ -10,6 +10,9 @@ use crate::model::launcher::MpiFamily::{self, Cray, Intel, Mpich, OpenMpi};
 use crate::model::peer::Mechanism::{self, Cma, Knem, Posix, ProcFd, Sysv, Xpmem};
 use crate::model::peer::{Denial, Namespace, Reason};
 
+const ONLY_TCP: &str = "; the variables that are set keep MPICH off it, but leave only TCP, over which MPICH 4.0 often \
+                        hangs in MPI_Finalize";
+
 /// One setting for all of `denials`, since each library takes one list of transports.
 pub fn cure(subject: &Subject, denials: &BTreeSet<&Denial>) -> Vec<(&'static str, String)> {
     let broken: BTreeSet<Mechanism> = denials.iter().map(|denial| denial.mechanism).collect();
@@ -21,6 +24,11 @@ pub fn cure(subject: &Subject, denials: &BTreeSet<&Denial>) -> Vec<(&'static str
         has(ProcFd) && !has(Posix) && !pids_differ && !subject.described().any(|(_, facts)| facts.pid_namespace);
     let excluded: BTreeSet<&str> =
         broken.iter().filter(|&&broken| !(by_name && broken == ProcFd)).map(|&broken| in_ucx(broken)).collect();
+    let has_rdma = subject.described().any(|(_, facts)| !facts.ports.is_empty());
+    if subject.mpi == Some(Mpich) && !has_rdma && ["posix", "sysv"].iter().all(|way| excluded.contains(way)) {
+        // See `ONLY_TCP`.
+        return Vec::new();
+    }
     let excluded = format!("^{}", excluded.into_iter().collect::<Vec<_>>().join(","));
     let (ucx, no_shm) = (subject.mpi != Some(Cray), has(Posix) || pids_differ);
     let settings = [
@@ -76,6 +84,9 @@ pub fn avoids(mpi: Option<MpiFamily>, facts: &NodeFacts, mechanism: Mechanism) -
 /// Where the variables keep only some versions off a mechanism, what the others need. `doctor` runs no MPI, and so
 /// does not know the version.
 pub fn version_gap(mpi: Option<MpiFamily>, facts: &NodeFacts, mechanism: Mechanism) -> Option<&'static str> {
+    if mpi == Some(Mpich) && facts.ports.is_empty() && [Posix, Sysv].into_iter().all(|way| ucx_avoids(facts, way)) {
+        return Some(ONLY_TCP);
+    }
     if !matches!(mechanism, Cma | Xpmem | Knem) {
         return None;
     }

@@ -8,6 +8,10 @@ use crate::model::text::{counted, printable};
 const NAMED_GROUPS: usize = 2;
 const LONGEST_LIST: usize = 60;
 
+fn starts_the_job(call: &str) -> bool {
+    call.starts_with("MPI_Init") || ["MPI", "init_process_group"].contains(&call)
+}
+
 pub(crate) fn headline(snapshot: &Snapshot) -> String {
     let Snapshot { groups, suspects, missing, silent_nodes, .. } = snapshot;
     let is_suspect = |group: &&RankGroup| group.ranks.first().is_some_and(|it| suspects.binary_search(it).is_ok());
@@ -25,13 +29,15 @@ pub(crate) fn headline(snapshot: &Snapshot) -> String {
     let sentence = match (&culprits[..], &groups[..]) {
         (_, []) => "No rank was found: the job has started none yet, or is between launches".to_owned(),
         ([], _) if !suspects.is_empty() => {
-            let ended = if missing.len() == 1 { "has ended" } else { "have ended" };
-            format!(
-                "{} for {}, which {}",
-                wait(),
-                which(missing),
-                if silent.is_some() { "could not be found" } else { ended }
-            )
+            let has = if missing.len() == 1 { "has" } else { "have" };
+            // Until the ranks have met, a missing one may only be slow to start.
+            let is_starting = |group: &&RankGroup| group.position.call.as_deref().is_none_or(starts_the_job);
+            let fate = match (&silent, waiting.iter().any(is_starting)) {
+                (Some(_), _) => "could not be found".to_owned(),
+                (None, true) => format!("{has} not started yet, or {has} ended"),
+                (None, false) => format!("{has} ended"),
+            };
+            format!("{} for {}, which {fate}", wait(), which(missing))
         }
         ([_, ..], _) if waiting.is_empty() => capitalised(listed(&culprits, "")),
         ([_, ..], _) => format!("{} for {}", wait(), listed(&culprits, ", which")),

@@ -155,6 +155,14 @@ mod tests {
     }
 
     #[test]
+    fn a_missing_rank_is_not_said_to_have_ended_before_the_ranks_have_met() {
+        let mut samples = samples("aaa-");
+        assert!(headline(&merge(&samples, &[], true)).ends_with("rank 3, which has ended."));
+        samples.iter_mut().for_each(|sample| sample.positions[0].call = Some("MPI_Init".into()));
+        assert!(headline(&merge(&samples, &[], true)).ends_with("which has not started yet, or has ended."));
+    }
+
+    #[test]
     fn an_unread_rank_is_no_group_and_one_that_has_moved_is_no_suspect() {
         let unread = merge(&samples("aa?a"), &[], true);
         assert_eq!((unread.groups.len(), &unread.groups[0].unread[..]), (1, &[2][..]));

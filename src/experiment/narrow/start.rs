@@ -102,7 +102,7 @@ fn run_in(experiment: &mut Experiment, goal: Goal, here: &Path) -> Result<()> {
     if !experiment.cx.design.settings.program.is_built_in()
         && !experiment.cx.design.settings.program.has_fresh_workdir()
     {
-        experiment.cx.user.tell("Your program will rewrite its outputs in every launch.");
+        experiment.cx.user.tell("If your program writes files, it will rewrite its outputs in every launch.");
     }
     placement::warn_of_other_nodes(experiment, &goal)?;
     check_locations(experiment)?;

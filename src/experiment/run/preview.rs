@@ -78,7 +78,7 @@ pub fn announcement(design: &Design) -> Vec<String> {
     }
     let program = &design.settings.program;
     if !program.is_built_in() && !program.has_fresh_workdir() {
-        lines.push("Your program will rewrite its outputs in every launch.".into());
+        lines.push("If your program writes files, it will rewrite its outputs in every launch.".into());
     }
     lines
 }

@@ -113,7 +113,7 @@ pub(crate) struct FileGuard {
 impl FileGuard {
     /// Saves nothing yet. Discovery's ranks write there too, so the old content goes where the scratch directory does.
     pub fn new(cx: &Context, scratch_parent: &Path, parents: &[PathBuf]) -> Result<Self> {
-        cx.user.doing("saving your files");
+        cx.user.doing("saving the files that your program could overwrite");
         let (site, mut parents) = (&cx.design.site, parents.to_vec());
         parents.extend((parents.is_empty() && scratch_parent != cx.store.dir).then(|| scratch_parent.to_owned()));
         let name = format!("launchprobe-{}-saved", site.run_id);

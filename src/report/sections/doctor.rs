@@ -27,15 +27,20 @@ pub(crate) fn write(page: &mut Page, doctor_report: &DoctorReport) {
         page.heading(&format!("{} {}", check.status.to_string().to_uppercase(), check.id));
         groups(page, check);
         // One option often cures several checks, and is said under the first.
-        for advice in check.advice.iter().filter(|advice| !advised.contains(advice)) {
-            page.prose(1, &format!("Fix: {advice}"));
+        let new: Vec<_> = check.advice.iter().filter(|advice| !advised.contains(advice)).collect();
+        new.iter().for_each(|advice| page.prose(1, &format!("Fix: {advice}")));
+        if new.is_empty() && !check.advice.is_empty() {
+            page.prose(1, "Fix: As above.");
         }
         advised.extend(&check.advice);
+    }
+    if doctor_report.with(Status::Fail).nth(1).is_some() {
+        page.prose(1, "Every failed check must be cured, and one fix may cure several. Run doctor again to see.");
     }
     if let Some(cure) = &doctor_report.cure {
         let mpi = doctor_report.mpi.map_or("MPI".to_owned(), |mpi| mpi.to_string());
         page.heading(&format!(
-            "Or keep {mpi} off what fails, at some cost in speed, and test that with the run on the last line:"
+            "Or tell {mpi} not to use what fails, at some cost in speed. The run on the last line tests that:"
         ));
         page.verbatim(1, &format!("export {cure}"));
         let settings = cure.split(' ').filter_map(|word| word.split_once('='));

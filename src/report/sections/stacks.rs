@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::ticket;
 use crate::analysis::stacks::{headline, whereabouts};
 use crate::causes;
 use crate::journal::FORMAT;
@@ -65,7 +66,8 @@ pub(crate) fn write(page: &mut Page, run: &Run) {
     sentences(run).iter().for_each(|sentence| page.prose(0, sentence));
     let shown = if page.is_unabridged() { usize::MAX } else { SHOWN_SNAPSHOTS };
     for snapshot in run.snapshots.iter().rev().take(shown).filter(|it| !it.groups.is_empty()) {
-        let launch = if snapshot.launch.is_empty() { String::new() } else { format!(", launch {}", snapshot.launch) };
+        let is_alone = run.snapshots.iter().all(|other| other.launch == snapshot.launch);
+        let launch = if is_alone { String::new() } else { format!(", launch {}", snapshot.launch) };
         page.heading(&format!("At {}, {}{launch}", snapshot.taken, snapshot.reason));
         if run.snapshots.len() > 1 {
             page.prose(1, &headline(snapshot));
@@ -90,6 +92,8 @@ pub(crate) fn write(page: &mut Page, run: &Run) {
         page.verbatim(0, &format!("Command: {}", shell_line(argv)));
     }
     if !dir.is_empty() {
+        ticket::place(run).iter().for_each(|fact| page.prose(0, fact));
+        page.prose(0, &format!("launchprobe: {}", run.plan.system.launchprobe));
         page.verbatim(0, &format!("Run: {dir}"));
     }
 }

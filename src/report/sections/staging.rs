@@ -72,7 +72,7 @@ fn payoff(kept: &Kept) -> String {
     let Some((copy, saved)) = payoff.copy_seconds.zip(payoff.saved_seconds) else {
         let least = launches_to_break_even(kept.seconds, original).unwrap_or(1);
         return format!(
-            "A start from the original took {}, so the copy pays after {} at best. --measure times a start from the copy.\n",
+            "When it was staged, a start from the original took {}, perhaps from the cache, so the copy pays after {} at best. --measure times a start from the copy.\n",
             seconds(original),
             counted(least, "launch")
         );

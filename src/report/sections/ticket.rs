@@ -4,6 +4,7 @@ use super::rerun::Reruns;
 use super::{actions, brief};
 use crate::config::plan_file;
 use crate::config::settings::{Rounds, Settings};
+use crate::journal::run::Run;
 use crate::model::text::{shell_line, shell_word};
 use crate::report::formats::page::Page;
 use crate::report::summary::Summary;
@@ -43,13 +44,19 @@ fn repeat(page: &mut Page, summary: &Summary) {
     }
 }
 
-fn facts(summary: &Summary) -> Vec<String> {
-    let (plan, system) = (&summary.source.plan, summary.system);
-    let mut facts = Vec::from_iter(brief::job_id(summary.source).map(|id| format!("Job: {id}")));
+/// The job, the date and the machine.
+pub(super) fn place(run: &Run) -> Vec<String> {
+    let (plan, system) = (&run.plan, &run.plan.system);
+    let mut facts = Vec::from_iter(brief::job_id(run).map(|id| format!("Job: {id}")));
     facts.push(format!("Started: {}", plan.started));
     let os = plan.surroundings.os.as_ref().map(|os| format!("{os}, ")).unwrap_or_default();
     facts.push(format!("Machine: {} ({os}kernel {})", system.host, system.kernel));
     facts.extend(system.allocation.as_ref().map(|nodes| format!("Nodes: {nodes}")));
+    facts
+}
+
+fn facts(summary: &Summary) -> Vec<String> {
+    let (plan, system, mut facts) = (&summary.source.plan, summary.system, place(summary.source));
     for software in summary.software {
         let of = if software.variant.is_empty() { String::new() } else { format!(" of {}", software.variant) };
         facts.push(format!("Launcher{of}: {}", software.launcher));
