@@ -74,7 +74,9 @@ pub unsafe fn hook(name: &[u8], module: Py) {
     for (bit, (wanted, method)) in ON_IMPORT.iter().enumerate() {
         if *wanted == name && HOOKED.load(Relaxed) & 1 << bit == 0 {
             // SAFETY: the caller's.
-            let is_hooked = unsafe { if name == C10D { wrap_once(module, method, false) } else { wrap(module, method, false).is_some() } };
+            let is_hooked = unsafe {
+                if name == C10D { wrap_once(module, method, false) } else { wrap(module, method, false).is_some() }
+            };
             HOOKED.fetch_or(u64::from(is_hooked) << bit, Relaxed);
         }
     }
