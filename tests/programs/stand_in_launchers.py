@@ -29,7 +29,7 @@ def relay(lines: IO[bytes], label: str, to: List[bytes]) -> None:
 
 
 def follow(ranks: List[Rank], labels: List[str], batch: float, on_failure: str, cancelled: Path) -> int:
-    """Passes output on every `batch` seconds. A failure ends the others ("abort"), loses the batch too ("die"), or not."""
+    """Relays output every `batch` seconds. A failure ends the others ("abort"), loses the batch too ("die"), or not."""
     held: List[bytes] = []
     readers = [threading.Thread(target=relay, args=(rank.stdout, label, held)) for rank, label in zip(ranks, labels)]
     signal.signal(signal.SIGTERM, lambda *_: cancelled.touch())
