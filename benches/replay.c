@@ -22,14 +22,14 @@ static void send(long rank, const char *header, const char *payload) {
     char body[2 * LINE], changed[LINE], phase[32];
     long at;
     double pace = 1 + (double)((uint32_t)(rank + token) * 2654435761u >> 24) / 2560;
-    if (strncmp(payload, "{\"start\":", 9) == 0)
-        snprintf(changed, sizeof changed, "{\"start\":\"nid%06ld\"}", rank / per_node);
-    else if (strncmp(payload, "{\"world\":", 9) == 0)
-        snprintf(changed, sizeof changed, "{\"world\":%ld}", ranks);
+    if (strncmp(payload, "{\"a\":", 5) == 0)
+        snprintf(changed, sizeof changed, "{\"a\":\"nid%06ld\"}", rank / per_node);
+    else if (strncmp(payload, "{\"w\":", 5) == 0)
+        snprintf(changed, sizeof changed, "{\"w\":%ld}", ranks);
     else if (sscanf(payload, "{\"p\":[\"%31[a-z-]\",%ld", phase, &at) == 2)
         snprintf(changed, sizeof changed, "{\"p\":[\"%s\",%ld]}", phase, (long)(at * pace));
-    else if (sscanf(payload, "{\"exit\":{\"at\":%ld", &at) == 1)
-        snprintf(changed, sizeof changed, "{\"exit\":{\"at\":%ld%s", (long)(at * pace), strchr(payload, ','));
+    else if (sscanf(payload, "{\"x\":{\"at\":%ld", &at) == 1)
+        snprintf(changed, sizeof changed, "{\"x\":{\"at\":%ld%s", (long)(at * pace), strchr(payload, ','));
     else
         snprintf(changed, sizeof changed, "%s", payload);
     int length = snprintf(body, sizeof body, "%ld %s %s", rank, header, changed);

@@ -21,6 +21,7 @@ use crate::model::usage::Use;
 #[serde(rename_all = "kebab-case")]
 pub enum Record {
     /// The agent is about to execute the program on this node.
+    #[serde(rename = "a")]
     Start(String),
     #[serde(rename = "b")]
     Binding(Binding),
@@ -36,9 +37,12 @@ pub enum Record {
     /// From the first rank, and from any that is still compiling at its deadline.
     Caches(Vec<CompileCache>),
     /// The size of `MPI_COMM_WORLD`.
+    #[serde(rename = "w")]
     World(u32),
     /// What the rank could reach of its neighbour.
+    #[serde(rename = "n")]
     Peers(PeerAccess),
+    #[serde(rename = "t")]
     Storm(StormTimes),
     /// How long the workload's operations took. From one rank.
     Timings(Vec<Timing>),
@@ -49,11 +53,12 @@ pub enum Record {
     /// A warning for the report.
     Note(String),
     /// What loading cost. From every traced rank.
-    #[serde(rename = "load")]
+    #[serde(rename = "l")]
     Totals(LoadTotals),
     /// Where the start-up time went. From a sample of ranks, and from any rank that fails.
     Startup(Box<Startup>),
     /// The slowest object or package, if slow. From ranks that send no `Startup`.
+    #[serde(rename = "s")]
     Slow(Slow),
     /// What was loaded from outside the copy.
     Leaks(Leaks),
@@ -63,6 +68,7 @@ pub enum Record {
     Counters(Counters),
     /// Where the rank was when it was stopped or died.
     Stuck(Box<Stuck>),
+    #[serde(rename = "x")]
     Exit(Exit),
     /// The agent has nothing more to say or to do.
     Done,

@@ -175,7 +175,7 @@ fn a_location_that_fails_on_one_node_is_reported_with_its_name() {
     let Some(finished) = sandbox.on_cluster(faults, &lines) else { return };
     finished
         .prints("exit 1")
-        .prints("on n3: cannot execute /tmp/")
+        .prints("On n3: cannot execute /tmp/")
         .prints("Location small could not be used: on n2, not enough space")
         .prints("Location half could not be used: on n4, it does not exist")
         .prints("Location dvs could not be used: on n1, its mount is stale")

@@ -66,7 +66,7 @@ fn in_a_pid_namespace_a_rank_reaching_itself_is_no_success() {
     let checkup = sandbox
         .doctor(&format!("{OPEN_MPI} --wrap '{wrap}'"))
         .fails(&PTRACE)
-        .says("proc-fd-access", "fail", &["other than the peer", "different PID namespaces"])
+        .says("proc-fd-access", "fail", &["does not reach the other rank", "different PID namespaces"])
         .says("cma-denied", "fail", &["different PID namespaces"]);
     cure_works(&sandbox, &checkup, OPEN_MPI, wrap);
 }

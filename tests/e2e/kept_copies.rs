@@ -47,7 +47,10 @@ fn a_write_through_a_link_that_had_to_stay_stops_the_run_and_is_warned_of_in_a_k
     run.exits(2).warns("300 files that existed before");
     sandbox.launchprobe("restore job/run").exits(0);
     assert_eq!(outline(&sandbox), before);
-    sandbox.stage("--launcher local -- top/bin/app").said.warns("bin/cache. A program that changes them");
+    sandbox
+        .stage("--launcher local -- top/bin/app")
+        .said
+        .warns("bin/cache, and a write through a link changes the original");
 }
 
 #[test]
@@ -119,7 +122,7 @@ fn what_a_program_has_written_into_a_kept_copy_is_neither_replaced_nor_removed()
         .warns("keeps its own");
     sandbox.launchprobe("clean --kept copies").exits(0).prints("a program has written");
     assert_eq!(fs::read(staged.path(&original)).unwrap(), b"precious\n");
-    staged.said.warns("results/out. What a program writes there by its own path stays in the copy");
+    staged.said.warns("results/out, went into the copy, and changes to them stay in the copy");
     let excluded = sandbox.stage("--launcher local --exclude results -- top/app");
     sandbox.shell(&format!("{} wanted; cat top/results/out", excluded.script)).prints("wanted");
 }

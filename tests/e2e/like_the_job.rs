@@ -41,9 +41,10 @@ fn differences(sandbox: &Sandbox) -> BTreeSet<String> {
 fn compare_with(sandbox: &Sandbox, launcher: &str, options: &str) -> String {
     let program = sandbox.compile("cc", "surroundings.c", "surroundings", &[]);
     let (program, work) = (program.display(), sandbox.path("").display().to_string());
+    // Hydra dies of SIGPIPE if it passes on the end of its input after the rank has gone, so that input never ends.
     format!(
-        "cd {work} && rm -rf bare again trial && mkdir bare again trial && for dir in bare again; do
-            timeout 100 {launcher} -n 1 {program} $dir </dev/null
+        "cd {work} && rm -rf bare again trial idle && mkdir bare again trial && mkfifo idle && for dir in bare again; do
+            timeout 100 {launcher} -n 1 {program} $dir <>idle
         done && launchprobe run {options} -n 1 {ONCE} -- {program} trial"
     )
 }

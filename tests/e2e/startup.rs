@@ -117,7 +117,7 @@ fn failed_attempts_equal_ld_debugs_and_the_idle_entries_are_named() {
     assert!(advice.starts_with(expected), "{advice}");
 
     // Open MPI's launcher can put entries of its own first.
-    let mut run = sandbox.launchprobe_command(&format!("run --launcher openmpi -n 2 {ONCE} -- ./app"));
+    let mut run = sandbox.launchprobe_command(&format!("run --launcher openmpi -n 2 {ONCE} --details -- ./app"));
     run.env("LD_LIBRARY_PATH", &path);
     Sandbox::finish(run).exits(0).prints(expected);
 }
