@@ -128,6 +128,7 @@ fn a_cold_cache_is_timed_and_a_stale_lock_is_named_and_cured() {
     let compiling = |cell: usize| cells[cell]["phases"]["compiling"].as_f64().unwrap();
     assert!(compiling(0) >= 1.0 && cells[1]["leaks_observed"] == true && cells[1]["major_leak"] == false, "{cells:#}");
     sandbox.launchprobe("report run --details").prints("with empty caches, and");
+    assert!(stored(&sandbox)["startup"]["cells"][0]["advice"].to_string().contains("Keep the compile cache"));
 
     sandbox.shell("touch $(echo .cache/torch_extensions/*/kernel)/lock").exits(0);
     let options = "--only --no-discover --cache warm --trials 1 --timeout 12s --out run";

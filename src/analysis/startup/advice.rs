@@ -19,7 +19,7 @@ const SHARED: [&str; 11] =
 /// One thing to change.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Advice {
-    /// `library-path`, `runpath`, `shared-filesystem`, `constructor` or `import`.
+    /// `library-path`, `runpath`, `shared-filesystem`, `constructor`, `import` or `compiling`.
     pub id: &'static str,
     /// What the problem costs a rank now.
     pub seconds: f64,
@@ -32,6 +32,7 @@ pub(super) struct Job<'a> {
     /// What the ranks of each trial sent.
     pub trials: &'a [Vec<Sent>],
     pub startup_s: f64,
+    pub compiling_s: Option<f64>,
     pub ranks: u32,
     /// The storm's search path is wasteful on purpose.
     pub is_built_in: bool,
@@ -47,6 +48,7 @@ pub(super) fn advise(entries: &Entries, job: &Job) -> Vec<Advice> {
         shared_filesystem(entries, job),
         constructor(entries, job),
         import(entries, job),
+        compiling(job),
     ];
     let mut advice: Vec<Advice> = candidates.into_iter().flatten().collect();
     advice.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
@@ -139,4 +141,13 @@ fn import(entries: &Entries, job: &Job) -> Option<Advice> {
         job.weigh(import.import_s)?
     );
     Some(Advice { id: "import", seconds: import.import_s, text })
+}
+
+fn compiling(job: &Job) -> Option<Advice> {
+    let seconds = job.compiling_s?;
+    let text = format!(
+        "Compiling takes {}. Keep the compile cache between jobs, so that only the first job pays.",
+        job.weigh(seconds)?
+    );
+    Some(Advice { id: "compiling", seconds, text })
 }

@@ -9,6 +9,7 @@ use super::part::startup_s;
 use super::spread::{self, PhaseSpread};
 use crate::analysis::stats::median;
 use crate::model::factor::{Cell, Factor, IN_PLACE, Level};
+use crate::model::phase::Phase;
 use crate::model::phase::PhaseTimes;
 use crate::model::startup::StormTimes;
 use crate::model::trial::{Rank, Trial};
@@ -112,6 +113,7 @@ impl<'a> CellStartup<'a> {
             let job = Job {
                 trials: &detailed,
                 startup_s,
+                compiling_s: median(cell.used.iter().filter_map(|it| it.seen.phases.get(&Phase::Compiling).copied())),
                 ranks: cell.rank_count(),
                 is_built_in: cell.is_built_in(),
                 is_copy: cell.is_copy(),
