@@ -42,10 +42,11 @@ fn compare_with(sandbox: &Sandbox, launcher: &str, options: &str) -> String {
     let program = sandbox.compile("cc", "surroundings.c", "surroundings", &[]);
     let (program, work) = (program.display(), sandbox.path("").display().to_string());
     // Hydra dies of SIGPIPE if it passes on the end of its input after the rank has gone, so that input never ends.
+    // `timeout` resets ignored signals, as under nohup, so both sides get it.
     format!(
         "cd {work} && rm -rf bare again trial idle && mkdir bare again trial && mkfifo idle && for dir in bare again; do
             timeout 100 {launcher} -n 1 {program} $dir <>idle
-        done && launchprobe run {options} -n 1 {ONCE} -- {program} trial"
+        done && timeout 100 launchprobe run {options} -n 1 {ONCE} -- {program} trial"
     )
 }
 
