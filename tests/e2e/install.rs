@@ -102,7 +102,7 @@ fn installed_from_the_crate_the_default_run_works() {
 fn on_a_cray_nothing_is_linked_through_the_compiler_wrapper() {
     let sandbox = Sandbox::new();
     // A stand-in for the wrapper with an accelerator module loaded.
-    let transport = sandbox.compile("cc", "static_tls.c", "pe/libmpi_gtl_cuda.so", &["-shared", "-fPIC"]);
+    let transport = sandbox.compile("cc", "cuda_stand_in.c", "pe/libmpi_gtl_cuda.so", &["-shared", "-fPIC"]);
     sandbox.script("pe/cc", &format!("#!/bin/sh\nexec gcc \"$@\" -Wl,--no-as-needed {}\n", transport.display()));
     build(
         &sandbox,
