@@ -128,3 +128,10 @@ fn on_the_cluster_a_job_is_looked_at_before_its_time_limit_though_its_run_direct
         seen.prints(&format!("Looked shortly before the allocation's end. {headline}")).prints("unharmed exit 0");
     assert!(seen.stdout.starts_with(headline), "{seen}");
 }
+
+#[test]
+fn the_ticket_of_a_watched_job_has_its_id_and_the_version() {
+    let sandbox = Sandbox::new();
+    sandbox.shell("LSB_JOBID=4711 launchprobe watch --out run -- false").exits(1);
+    sandbox.launchprobe("report run --format markdown").prints("Job: 4711").prints("launchprobe: 0.");
+}

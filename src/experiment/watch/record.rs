@@ -13,6 +13,7 @@ use crate::experiment::trial::launch_request::Processes;
 use crate::journal::plan::{Plan, RunKind};
 use crate::journal::run::{Entry, Run};
 use crate::journal::secrets::Secrets;
+use crate::journal::surroundings::StoredEnvironment;
 use crate::launch::Allocation;
 use crate::model::environment::Environment;
 use crate::model::text::OsText;
@@ -32,7 +33,11 @@ impl Record {
         let secrets = Secrets::of([&env], &settings);
         let mut site = Site::plain(cwd, env, Box::new(Processes));
         site.allocation = allocation.cloned();
-        let plan = Plan { kind: Some(RunKind::Watch), ..design::plan(&site, Path::new(""), &settings, &[], &secrets) };
+        let mut plan =
+            Plan { kind: Some(RunKind::Watch), ..design::plan(&site, Path::new(""), &settings, &[], &secrets) };
+        // A watched command has these variables, and a job that `stacks` looks at may have others.
+        let own = (!argv.is_empty()).then(|| StoredEnvironment::of("", &site.env, &secrets));
+        plan.surroundings.environments.extend(own);
         let mut store = Store::in_memory(Path::new(""), plan);
         store.secrets = secrets;
         Self { store, entries: Vec::new(), is_stored: false }
