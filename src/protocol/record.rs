@@ -1,6 +1,7 @@
 //! What a rank tells the driver.
 //!
-//! A healthy rank's records must stay under 1 KB in all, hence the short names.
+//! A healthy rank's records must stay under 1 KB in all, hence the short names. The aliases are what a built-in
+//! program sends that was built before those names.
 
 use serde::{Deserialize, Serialize};
 
@@ -37,12 +38,12 @@ pub enum Record {
     /// From the first rank, and from any that is still compiling at its deadline.
     Caches(Vec<CompileCache>),
     /// The size of `MPI_COMM_WORLD`.
-    #[serde(rename = "w")]
+    #[serde(rename = "w", alias = "world")]
     World(u32),
     /// What the rank could reach of its neighbour.
-    #[serde(rename = "n")]
+    #[serde(rename = "n", alias = "peers")]
     Peers(PeerAccess),
-    #[serde(rename = "t")]
+    #[serde(rename = "t", alias = "storm")]
     Storm(StormTimes),
     /// How long the workload's operations took. From one rank.
     Timings(Vec<Timing>),

@@ -26,7 +26,7 @@ pub fn cure(subject: &Subject, denials: &BTreeSet<&Denial>) -> Vec<(&'static str
         broken.iter().filter(|&&broken| !(by_name && broken == ProcFd)).map(|&broken| in_ucx(broken)).collect();
     let has_rdma = subject.described().any(|(_, facts)| !facts.ports.is_empty());
     if subject.mpi == Some(Mpich) && !has_rdma && ["posix", "sysv"].iter().all(|way| excluded.contains(way)) {
-        // See `ONLY_TCP`.
+        // That would leave only TCP, over which MPICH 4.0 often hangs in MPI_Finalize.
         return Vec::new();
     }
     let excluded = format!("^{}", excluded.into_iter().collect::<Vec<_>>().join(","));
@@ -82,7 +82,7 @@ pub fn avoids(mpi: Option<MpiFamily>, facts: &NodeFacts, mechanism: Mechanism) -
 }
 
 /// Where the variables keep only some versions off a mechanism, what the others need. `doctor` runs no MPI, and so
-/// does not know the version.
+/// does not know the version. Or that they leave MPICH a transport over which one version hangs.
 pub fn version_gap(mpi: Option<MpiFamily>, facts: &NodeFacts, mechanism: Mechanism) -> Option<&'static str> {
     if mpi == Some(Mpich) && facts.ports.is_empty() && [Posix, Sysv].into_iter().all(|way| ucx_avoids(facts, way)) {
         return Some(ONLY_TCP);

@@ -9,8 +9,7 @@ use super::part::startup_s;
 use super::spread::{self, PhaseSpread};
 use crate::analysis::stats::median;
 use crate::model::factor::{Cell, Factor, IN_PLACE, Level};
-use crate::model::phase::Phase;
-use crate::model::phase::PhaseTimes;
+use crate::model::phase::{Phase, PhaseTimes};
 use crate::model::startup::StormTimes;
 use crate::model::trial::{Rank, Trial};
 
